@@ -1,0 +1,63 @@
+-- The job queue. Whoever changes a job or its queued deliveries first takes the job's row, and
+-- always with SKIP LOCKED: that is why no sender waits for a caller, nor a caller for a sender.
+
+COMMENT ON TABLE @extschema@.bp_job IS
+    'Work that is not finished: one job per notification and provider. A finished job is deleted.';
+COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of attempts: see bp_redrive.';
+COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
+COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
+COMMENT ON COLUMN @extschema@.bp_job.host IS 'Internal: the Web Push host in whose side queue it waits, if any.';
+COMMENT ON COLUMN @extschema@.bp_job.reported IS 'Internal: the deliveries that the current claim has left queued so far.';
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_priority_rank(priority text) RETURNS smallint
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (array_position(ARRAY['high', 'normal', 'low'], priority) - 1)::smallint;
+END
+$$;
+
+-- Takes those of the jobs that are pending and that no sender is working on.
+CREATE OR REPLACE FUNCTION @extschema@._bp_take_idle(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j
+        WHERE j.id = ANY (job_ids) AND j.died_at IS NULL AND (j.claim IS NULL OR j.run_at <= clock_timestamp())
+        FOR UPDATE SKIP LOCKED);
+END
+$$;
+
+-- Puts some of a job's queued deliveries back in the queue. If the job has others, whose fate
+-- differs, these leave it for a job of their own.
+CREATE OR REPLACE FUNCTION @extschema@._bp_requeue(
+    job bigint, deliveries bigint[], new_host text, new_attempts integer, new_run_at timestamptz, new_error text
+) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    others bigint[];
+    split bigint;
+BEGIN
+    others := ARRAY(
+        SELECT d.id FROM @extschema@.bp_job j JOIN @extschema@.bp_delivery d ON d.id = ANY (j.delivery_ids)
+        WHERE j.id = job AND d.status = 'queued' AND d.id <> ALL (deliveries));
+
+    IF others = '{}' THEN
+        UPDATE @extschema@.bp_job j
+        SET delivery_ids = deliveries, host = new_host, attempts = new_attempts, run_at = new_run_at,
+            last_error = coalesce(new_error, j.last_error), claim = NULL, claimed_at = NULL, reported = NULL
+        WHERE j.id = job;
+        RETURN;
+    END IF;
+
+    WITH kept AS (
+        UPDATE @extschema@.bp_job j SET delivery_ids = others WHERE j.id = job RETURNING j.*
+    )
+    INSERT INTO @extschema@.bp_job (
+        kind, provider, priority, notification_id, expires_at, delivery_ids, host, attempts, run_at, last_error)
+    SELECT kept.kind, kept.provider, kept.priority, kept.notification_id, kept.expires_at, deliveries,
+           new_host, new_attempts, new_run_at, coalesce(new_error, kept.last_error)
+    FROM kept
+    RETURNING id INTO split;
+    UPDATE @extschema@.bp_delivery d SET job_id = split WHERE d.id = ANY (deliveries);
+END
+$$;

@@ -1,0 +1,92 @@
+-- Devices: where a user's pushes go.
+
+COMMENT ON TABLE @extschema@.bp_device IS 'Each browser or phone that a user has registered. Only admins may read token.';
+COMMENT ON COLUMN @extschema@.bp_device.host IS 'The Web Push service that the browser uses; empty for other providers.';
+COMMENT ON COLUMN @extschema@.bp_device.fingerprint IS 'Internal: a hash of the token, which is too long to index.';
+COMMENT ON COLUMN @extschema@.bp_device.disabled_at IS 'When its service called it dead. Registering again revives it.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_register_device(
+    user_id anycompatible, provider text, token text, options jsonb DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    max_devices CONSTANT integer := 100;
+    device @extschema@.bp_device;
+    hint text;
+BEGIN
+    BEGIN
+        device.user_id := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+        SELECT t.token, t.host, t.fingerprint INTO device.token, device.host, device.fingerprint
+        FROM @extschema@._bp_parse_token(provider, token, true) t;
+
+        options := @extschema@._bp_shaped('options', options,
+            '{"label": "string", "registeredAt": "string", "onInvalid": "string"}'::jsonb);
+        PERFORM @extschema@._bp_check_choice('options.onInvalid', coalesce(options ->> 'onInvalid', 'raise'), ARRAY['raise', 'skip']);
+        PERFORM @extschema@._bp_check_size('options.label', octet_length(options ->> 'label'), 255);
+        device.registered_at := least(@extschema@._bp_time('options.registeredAt', options ->> 'registeredAt'), clock_timestamp());
+    EXCEPTION WHEN SQLSTATE 'BP000' THEN
+        IF options ->> 'onInvalid' IS DISTINCT FROM 'skip' THEN
+            RAISE;
+        END IF;
+        GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+        PERFORM @extschema@._bp_warn(SQLSTATE, SQLERRM, hint);
+        RETURN NULL;
+    END;
+
+    INSERT INTO @extschema@.bp_device AS d (user_id, provider, host, token, fingerprint, label, registered_at)
+    VALUES (device.user_id, provider, device.host, device.token, device.fingerprint, options ->> 'label', device.registered_at)
+    ON CONFLICT ON CONSTRAINT _bp_token_has_one_owner DO UPDATE
+        SET user_id = excluded.user_id, provider = excluded.provider, token = excluded.token,
+            -- A label can name its owner ("Ann's phone"), so it does not pass to the next one.
+            label = coalesce(excluded.label, CASE WHEN d.user_id = excluded.user_id THEN d.label END),
+            registered_at = excluded.registered_at, disabled_at = NULL, disabled_reason = NULL
+        WHERE NOT options ? 'registeredAt' OR excluded.registered_at >= greatest(d.registered_at, d.disabled_at)
+    RETURNING d.id INTO device.id;
+    IF NOT FOUND THEN
+        RETURN (SELECT d.id FROM @extschema@.bp_device d WHERE d.fingerprint = device.fingerprint);
+    END IF;
+
+    DELETE FROM @extschema@.bp_device d WHERE d.id = ANY (ARRAY(
+        SELECT old.id FROM @extschema@.bp_device old
+        WHERE old.id = ANY (ARRAY(
+            SELECT own.id FROM @extschema@.bp_device own WHERE own.user_id = device.user_id
+            ORDER BY own.registered_at DESC, own.id DESC OFFSET max_devices))
+        FOR UPDATE SKIP LOCKED));
+    RETURN device.id;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_register_device IS
+    'Registers a token for a user and returns the device id. A known token is revived, or moved to this user. '
+    'Options: label, registeredAt, onInvalid.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_unregister_device(user_id anycompatible, provider text, token text)
+RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+    wanted bytea := (@extschema@._bp_parse_token(provider, token, false)).fingerprint;
+BEGIN
+    DELETE FROM @extschema@.bp_device d WHERE d.fingerprint = wanted AND d.user_id = owner_id;
+    RETURN FOUND;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_unregister_device IS
+    'Removes a user''s device by its token, as at sign-out. False if that user has no such device.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_remove_devices(user_id anycompatible, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+    removed bigint;
+BEGIN
+    PERFORM @extschema@._bp_check_present('ids', ids IS NOT NULL);
+    DELETE FROM @extschema@.bp_device d WHERE d.id = ANY (ids) AND d.user_id = owner_id;
+    GET DIAGNOSTICS removed = ROW_COUNT;
+    RETURN removed;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_remove_devices IS
+    'Removes those of the devices that belong to the user, and returns how many.';

@@ -1,0 +1,64 @@
+-- Stopping what has not gone out.
+
+-- The mark on the notification is what stops it: senders read that row but never lock it. Jobs that
+-- are idle are cleared at once, and the others when their sender next touches them.
+CREATE OR REPLACE FUNCTION @extschema@._bp_cancel(notification_ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    stopped bigint;
+    job_ids bigint[];
+BEGIN
+    WITH unfinished AS (
+        SELECT d.notification_id, d.job_id, d.status FROM @extschema@.bp_delivery d
+        WHERE d.notification_id = ANY (notification_ids) AND d.job_id IS NOT NULL
+    ),
+    marked AS (
+        UPDATE @extschema@.bp_notification n SET canceled_at = clock_timestamp()
+        WHERE n.id = ANY (ARRAY(SELECT u.notification_id FROM unfinished u)) AND n.canceled_at IS NULL
+        RETURNING n.id
+    )
+    SELECT (SELECT count(*) FROM (
+                SELECT m.id FROM marked m INTERSECT SELECT u.notification_id FROM unfinished u WHERE u.status = 'queued') s),
+           ARRAY(SELECT u.job_id FROM unfinished u)
+    INTO stopped, job_ids;
+
+    -- At a stricter level, taking a job that a sender has just touched would fail the caller's transaction.
+    IF current_setting('transaction_isolation') = 'read committed' THEN
+        PERFORM @extschema@._bp_screen(@extschema@._bp_take_idle(job_ids));
+    END IF;
+    RETURN stopped;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_for(owner_id text, wanted text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN @extschema@._bp_cancel(ARRAY(
+        SELECT n.id FROM @extschema@.bp_notification n
+        WHERE n.cancel_key = wanted AND n.user_id = owner_id AND n.canceled_at IS NULL));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_cancel(user_id anycompatible, cancel_key text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@._bp_cancel_for(
+        @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id)), @extschema@._bp_key('cancel_key', cancel_key));
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_cancel IS
+    'Stops the user''s unsent notifications that have this cancel_key, and returns how many.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_cancel_all(cancel_key text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted text := @extschema@._bp_key('cancel_key', cancel_key);
+BEGIN
+    RETURN @extschema@._bp_cancel(ARRAY(
+        SELECT n.id FROM @extschema@.bp_notification n WHERE n.cancel_key = wanted AND n.canceled_at IS NULL));
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_cancel_all IS
+    'Stops every user''s unsent notifications that have this cancel_key, and returns how many.';

@@ -1,0 +1,17 @@
+-- pg_dump leaves out an extension's rows unless told otherwise. Every table and sequence is the
+-- user's data, but for the ledger, which CREATE EXTENSION fills again.
+
+DO $$
+DECLARE
+    member regclass;
+BEGIN
+    FOR member IN
+        SELECT c.oid FROM pg_extension e
+        JOIN pg_depend d ON d.refclassid = 'pg_extension'::regclass AND d.refobjid = e.oid AND d.deptype = 'e'
+        JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
+        WHERE e.extname = 'bellpush' AND c.relkind IN ('r', 'S') AND c.relname <> '_bp_migration'
+    LOOP
+        PERFORM pg_extension_config_dump(member, '');
+    END LOOP;
+END
+$$;
