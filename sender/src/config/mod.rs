@@ -1,0 +1,211 @@
+//! `bellpush.toml`. No error here quotes a line of the file or a secret value.
+
+mod sources;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use toml::{Table, Value};
+
+pub use sources::read_text;
+
+/// A config file, read and checked.
+pub struct Config {
+    pub(crate) database_url: String,
+    pub(crate) listen_url: Option<String>,
+    pub(crate) schema: Option<String>,
+    pub(crate) queue: Queue,
+    pub(crate) providers: Vec<ProviderConfig>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    database_url: String,
+    listen_url: Option<String>,
+    schema: Option<String>,
+    #[serde(default)]
+    queue: Queue,
+    #[serde(default)]
+    providers: BTreeMap<String, Table>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Queue {
+    pub batch_size: usize,
+    pub max_batch_size: usize,
+    #[serde(deserialize_with = "duration")]
+    pub poll_interval: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub visibility_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub shutdown_timeout: Duration,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            batch_size: 10,
+            max_batch_size: 500,
+            poll_interval: Duration::from_secs(1),
+            visibility_timeout: Duration::from_secs(300),
+            // With the time to save results, this fits in the ten seconds that Docker allows.
+            shutdown_timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+/// One `[providers.KEY]` table: what every provider takes, and the rest for its own module to read.
+pub struct ProviderConfig {
+    pub key: String,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    /// Requests a second.
+    pub rate_limit: Option<f64>,
+    pub retry_policy: String,
+    pub ca_file: Option<PathBuf>,
+    own: Table,
+}
+
+const COMMON_KEYS: [&str; 5] = ["concurrency", "timeout", "rate_limit", "retry_policy", "ca_file"];
+
+#[derive(Deserialize)]
+struct Common {
+    concurrency: Option<usize>,
+    #[serde(default, deserialize_with = "some_duration")]
+    timeout: Option<Duration>,
+    rate_limit: Option<f64>,
+    retry_policy: Option<String>,
+    ca_file: Option<PathBuf>,
+}
+
+/// Two connections' worth of streams: 2,000 sends a second to a service 100 ms away.
+const DEFAULT_CONCURRENCY: usize = 200;
+/// Google asks for at least ten seconds.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+impl Config {
+    /// Reads the file, and the environment variables and files that it names.
+    pub fn load(path: &Path) -> Result<Self> {
+        ensure!(
+            path.exists(),
+            "there is no {}: create it with `bellpush init`, or name another with --config",
+            path.display()
+        );
+        let text = read_text(path)?;
+        Self::parse(&text, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+    }
+
+    fn parse(text: &str, directory: &Path) -> Result<Self> {
+        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            anyhow!("line {} is not valid TOML: {}", before.split('\n').count(), error.message())
+        })?;
+        table.entry("database_url").or_insert(toml::toml! { env = "DATABASE_URL" }.into());
+        for (key, value) in &mut table {
+            sources::resolve(key, value, directory)?;
+        }
+
+        let file: File = deserialize(table)?;
+        file.queue.check()?;
+        ensure!(
+            !file.providers.is_empty(),
+            "there is no provider: add [providers.web-push], [providers.apns] or [providers.fcm]"
+        );
+        let providers = file.providers.into_iter().map(|(key, table)| {
+            ProviderConfig::new(&key, table, &file.queue, directory).with_context(|| format!("providers.{key}"))
+        });
+        Ok(Self {
+            providers: providers.collect::<Result<_>>()?,
+            database_url: file.database_url,
+            listen_url: file.listen_url,
+            schema: file.schema,
+            queue: file.queue,
+        })
+    }
+}
+
+impl Queue {
+    fn check(&self) -> Result<()> {
+        ensure!((1..=10_000).contains(&self.max_batch_size), "queue.max_batch_size must be from 1 to 10000");
+        ensure!((1..=10_000).contains(&self.batch_size), "queue.batch_size must be from 1 to 10000");
+        ensure!(
+            self.batch_size <= self.max_batch_size,
+            "queue.batch_size ({}) is above queue.max_batch_size ({}): lower the one or raise the other",
+            self.batch_size,
+            self.max_batch_size
+        );
+        Ok(())
+    }
+}
+
+impl ProviderConfig {
+    fn new(key: &str, table: Table, queue: &Queue, directory: &Path) -> Result<Self> {
+        let (common, own): (Table, Table) =
+            table.into_iter().partition(|(name, _)| COMMON_KEYS.contains(&name.as_str()));
+        let common: Common = deserialize(common)?;
+        let config = Self {
+            key: key.to_owned(),
+            concurrency: common.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
+            timeout: common.timeout.unwrap_or(DEFAULT_TIMEOUT.min(queue.visibility_timeout / 2)),
+            rate_limit: common.rate_limit,
+            retry_policy: common.retry_policy.unwrap_or_else(|| "default".to_owned()),
+            ca_file: common.ca_file.map(|path| directory.join(path)),
+            own,
+        };
+        ensure!((1..=10_000).contains(&config.concurrency), "concurrency must be from 1 to 10000");
+        ensure!(
+            config.rate_limit.is_none_or(|rate| (0.1..=1e6).contains(&rate)),
+            "rate_limit must be from 0.1 to 1000000 requests a second; leave it out for no limit"
+        );
+        ensure!(
+            config.timeout < queue.visibility_timeout,
+            "timeout ({:?}) must be shorter than queue.visibility_timeout ({:?}), or a slow send would be claimed twice",
+            config.timeout,
+            queue.visibility_timeout
+        );
+        Ok(config)
+    }
+
+    /// `apns` for `apns:sandbox`.
+    pub fn kind(&self) -> &str {
+        self.key.split(':').next().unwrap_or_default()
+    }
+
+    /// The keys that are this kind's own.
+    pub fn settings<T: DeserializeOwned>(&self) -> Result<T> {
+        deserialize(self.own.clone()).map_err(|error| match error.to_string() {
+            unknown if unknown.contains("unknown key") => {
+                anyhow!("{unknown}, or one of `{}`", COMMON_KEYS.join("`, `"))
+            }
+            _ => error,
+        })
+    }
+}
+
+fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
+    serde_path_to_error::deserialize(table).or_else(|error| {
+        let problem = error.inner().message().replace(" field `", " key `");
+        match error.path().to_string().as_str() {
+            "." => bail!("{problem}"),
+            path => bail!("{path}: {problem}"),
+        }
+    })
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    let parsed = Value::deserialize(deserializer)?.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    parsed.filter(|duration| allowed.contains(duration)).ok_or_else(|| {
+        D::Error::custom(r#"expected a duration from "1ms" to "24h", in quotes and with its unit, such as "30s""#)
+    })
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}

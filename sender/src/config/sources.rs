@@ -1,0 +1,56 @@
+//! Strings that the config takes from elsewhere: `{ env = "NAME" }` and `{ file = "path" }`.
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use toml::Value;
+
+/// Replaces every such table under `value` with its string, and trims every string.
+pub fn resolve(key: &str, value: &mut Value, directory: &Path) -> Result<()> {
+    match value {
+        Value::String(text) => *text = text.trim().to_owned(),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| resolve(key, item, directory))?,
+        Value::Table(table) => {
+            let only = table.iter().next().filter(|_| table.len() == 1);
+            let text = match only.map(|(source, name)| (source.as_str(), name.as_str())) {
+                Some(("env", Some(name))) => read_variable(name),
+                Some(("file", Some(path))) => read_text(&directory.join(plausible(path)?)),
+                _ => {
+                    return table
+                        .iter_mut()
+                        .try_for_each(|(name, item)| resolve(&format!("{key}.{name}"), item, directory));
+                }
+            };
+            *value = Value::String(unquote(&text.with_context(|| key.to_owned())?).to_owned());
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+fn read_variable(name: &str) -> Result<String> {
+    // An error names the variable, so it must not be a secret that was put in the name's place.
+    let is_name = name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match env::var(name) {
+        Ok(value) if !value.trim().is_empty() => Ok(value),
+        _ if is_name => bail!("the environment variable {name} is not set: set it, or put the value in the config"),
+        _ => bail!("the environment variable is not set: env takes a variable's name, not its value"),
+    }
+}
+
+fn plausible(path: &str) -> Result<&str> {
+    ensure!(!path.contains("PRIVATE KEY"), "file takes a path, not the key itself");
+    Ok(path)
+}
+
+/// Docker's `--env-file` and systemd keep the quotes that a shell would have removed.
+fn unquote(text: &str) -> &str {
+    let text = text.trim();
+    ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text).trim()
+}

@@ -1,0 +1,58 @@
+//! The `bellpush` command.
+
+mod commands;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Delivers the notifications that `SELECT bp_notify(...)` has queued in Postgres.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The config file
+    #[arg(long, global = true, value_name = "FILE", env = "BELLPUSH_CONFIG", default_value = "bellpush.toml")]
+    config: PathBuf,
+    /// error, warn, info, debug or trace [default: info for run, else warn]
+    #[arg(long, global = true, value_name = "LEVEL", env = "BELLPUSH_LOG")]
+    log: Option<LevelFilter>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a config with a new VAPID key, and print the public key
+    Init(commands::init::Args),
+    /// Send until stopped by SIGTERM or Ctrl-C
+    Run,
+    /// Notify one user now, with no worker running, and print the result as JSON
+    Send(Box<commands::send::Args>),
+    /// Send all that is due, then exit
+    Drain,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level =
+        cli.log.unwrap_or(if matches!(cli.command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN });
+    // Only our own lines, at any level: libraries log URLs, headers and query parameters.
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("bellpush", level)).init();
+
+    let result = match cli.command {
+        Command::Init(args) => commands::init::init(&cli.config, &args),
+        Command::Run => commands::run::run(&cli.config).await,
+        Command::Send(args) => commands::send::send(&cli.config, *args).await,
+        Command::Drain => commands::run::drain(&cli.config).await,
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("bellpush: {error:#}");
+        ExitCode::FAILURE
+    })
+}

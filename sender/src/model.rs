@@ -1,0 +1,275 @@
+//! The types that the rest of the sender hangs on: a [`Delivery`] goes in, an [`Outcome`] comes out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+/// One claimed delivery, ready to send. It has no `Debug`, because it holds a token.
+pub struct Delivery {
+    pub id: String,
+    pub claim: Arc<str>,
+    /// Taken just before the claim was asked for, so that no deadline counted from it is late.
+    pub claimed_at: Instant,
+    /// The Web Push host, or empty.
+    pub host: String,
+    pub token: String,
+    pub notification: Arc<Notification>,
+}
+
+impl Delivery {
+    pub fn expires_at(&self) -> Instant {
+        self.claimed_at + Duration::from_secs(self.notification.ttl.max(0).unsigned_abs())
+    }
+
+    /// How long the service may keep trying. Never 0, which some refuse and others take for "drop it".
+    pub fn ttl_seconds(&self) -> u64 {
+        const LONGEST_THAT_ALL_ACCEPT: u64 = 28 * 24 * 3600;
+        let left = self.expires_at().saturating_duration_since(Instant::now());
+        (left.as_secs_f64().round() as u64).clamp(1, LONGEST_THAT_ALL_ACCEPT)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Notification {
+    pub id: String,
+    pub title: Option<String>,
+    pub body: Option<String>,
+    pub url: Option<String>,
+    pub data: Map<String, Value>,
+    pub priority: Priority,
+    /// Seconds left when it was claimed.
+    pub ttl: i64,
+    pub collapse_key: Option<String>,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+/// The options of `bp_notify` that change a request. SQL has checked their types.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Options {
+    pub image: Option<String>,
+    pub icon: Option<String>,
+    pub badge: Option<u32>,
+    pub sound: Option<String>,
+    pub actions: Option<Vec<Value>>,
+    pub silent: bool,
+    pub thread_id: Option<String>,
+    pub web_push: Map<String, Value>,
+    pub apns: Map<String, Value>,
+    pub fcm: Map<String, Value>,
+}
+
+/// What SQL should make of an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Sent,
+    Retry,
+    Rejected,
+    DeadToken,
+    SuspectToken,
+    CredentialFault,
+    NotTried,
+}
+
+/// What an attempt says about the service as a whole, for its circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Up,
+    Down,
+    Unknown,
+}
+
+/// What came of one attempt. A provider has no other way to fail.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    #[serde(rename = "outcome")]
+    pub verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
+    /// In seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<f64>,
+    /// When the service found the token dead, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_since: Option<f64>,
+    #[serde(skip)]
+    pub health: Health,
+}
+
+impl Outcome {
+    pub fn new(verdict: Verdict, error: Option<&'static str>, response: Option<String>) -> Self {
+        Self {
+            verdict,
+            error,
+            response,
+            message_id: None,
+            retry_after: None,
+            dead_since: None,
+            health: Health::Unknown,
+        }
+    }
+
+    /// A failure that we found ourselves, with no reply from the service.
+    pub fn failure(verdict: Verdict, error: &'static str, detail: impl Into<String>) -> Self {
+        Self::new(verdict, Some(error), Some(detail.into()))
+    }
+
+    pub fn not_tried(wait: Duration) -> Self {
+        Self { retry_after: Some(wait.as_secs_f64()), ..Self::new(Verdict::NotTried, None, None) }
+    }
+
+    /// Makes what a service said fit to store and to log: short, printable, and without the device's token.
+    pub fn cleaned(mut self, token: &str) -> Self {
+        for text in [&mut self.response, &mut self.message_id].into_iter().flatten() {
+            let printable = redact(text, token).replace(char::is_control, " ");
+            *text = printable.chars().take(2048).collect::<String>().trim().to_owned();
+        }
+        self
+    }
+}
+
+/// `text` without `secret`, nor any long part of it: a reply may quote an endpoint's path alone.
+pub fn redact(text: &str, secret: &str) -> String {
+    let parts = secret.split(['/', '?', '&', '=', '"', ',', ' ']).filter(|part| part.len() >= 16);
+    let whole = Some(secret).filter(|secret| secret.len() >= 8);
+    whole.into_iter().chain(parts).fold(text.to_owned(), |text, part| text.replace(part, "[redacted]"))
+}
+
+/// An [`Outcome`] as `bp_report` takes it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub delivery_id: String,
+    pub claim: Arc<str>,
+    pub credential: Arc<str>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(skip)]
+    pub provider: Arc<str>,
+    #[serde(skip)]
+    pub host: String,
+}
+
+/// The arguments of `bp_notify`, for [`Connected::send`](crate::Connected::send).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Message {
+    pub user_id: String,
+    pub title: Option<String>,
+    pub body: Option<String>,
+    pub url: Option<String>,
+    pub data: Option<Value>,
+    pub r#type: Option<String>,
+    pub channels: Option<Vec<String>>,
+    pub priority: Option<String>,
+    pub ttl: Option<Duration>,
+    pub collapse_key: Option<String>,
+    pub idempotency_key: Option<String>,
+    pub cancel_key: Option<String>,
+    pub options: Option<Value>,
+}
+
+impl Message {
+    pub fn new(user_id: impl Into<String>, title: impl Into<String>) -> Self {
+        Self { user_id: user_id.into(), title: Some(title.into()), ..Self::default() }
+    }
+}
+
+/// The result of `bp_notify`, with each delivery as it stands after one attempt.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Receipt {
+    pub status: SendStatus,
+    pub outcome: String,
+    pub notification_id: Option<String>,
+    pub deliveries: Vec<DeliveryReceipt>,
+}
+
+/// The worst that befell any of a notification's deliveries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SendStatus {
+    Sent,
+    /// It will be tried again by `run` or `drain`.
+    Queued,
+    Failed,
+    /// Nothing was tried: the user has no device, or the call was a duplicate.
+    Skipped,
+}
+
+/// One row of `bp_delivery`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DeliveryReceipt {
+    pub id: String,
+    pub channel: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_id: Option<String>,
+    pub status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<String>,
+    /// When a queued delivery is next due, in ISO 8601.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<String>,
+}
+
+/// How the attempts of one [`Connected::drain`](crate::Connected::drain) went.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Totals {
+    pub sent: u64,
+    /// Refused for good.
+    pub failed: u64,
+    /// Failed in a way that is retried, while the job has attempts left.
+    pub retryable: u64,
+    /// Left queued because the service refused our credential.
+    pub held: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cleaned_reply_is_short_printable_and_free_of_the_token() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let secret: String = (0..random.usize(16..200)).map(|_| random.alphanumeric()).collect();
+            let token = format!(r#"{{"endpoint": "https://push.example/w/?token={secret}"}}"#);
+            let mut noise = || (0..random.usize(..3000)).map(|_| random.char('\0'..'\u{250}')).collect::<String>();
+            let reply = format!("{}{secret}{}", noise(), noise());
+
+            let cleaned = Outcome::failure(Verdict::Retry, "unavailable", reply).cleaned(&token).response.unwrap();
+
+            assert!(!cleaned.contains(&secret[..16]) && !cleaned.contains(char::is_control));
+            assert!(cleaned.chars().count() <= 2048);
+        }
+    }
+}

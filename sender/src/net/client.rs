@@ -1,0 +1,151 @@
+//! The one HTTP transport: TLS, HTTP/2, and as many connections as the load needs.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use native_tls::{Certificate, TlsConnector};
+use reqwest::header::AUTHORIZATION;
+use reqwest::{RequestBuilder, Url, redirect};
+use tokio_util::sync::CancellationToken;
+
+use super::reply::Reply;
+use crate::config::{ProviderConfig, read_text};
+use crate::model::{Health, Outcome, Verdict, redact};
+
+/// FCM's limit, and the least that HTTP/2 recommends. A server's lower limit is obeyed too.
+const STREAMS_PER_CONNECTION: usize = 100;
+/// How long the first request on a connection may keep the others waiting.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// All that is read of a reply, whatever a service sends.
+const MAX_REPLY_BYTES: usize = 16 * 1024;
+/// Users choose Web Push hosts, so what is kept for each must not grow for ever.
+pub const MAX_ORIGINS: usize = 1000;
+
+pub struct Client {
+    tls: TlsConnector,
+    timeout: Duration,
+    origins: Mutex<HashMap<String, Vec<Arc<Connection>>>>,
+}
+
+/// A reqwest client keeps one HTTP/2 connection for each origin, so each of these has its own client.
+/// Every request in flight holds one reference to it.
+pub struct Connection {
+    http: reqwest::Client,
+    used: AtomicBool,
+    answered: CancellationToken,
+    retired: AtomicBool,
+}
+
+impl Connection {
+    /// Takes no more requests, and closes when those in flight are done.
+    pub fn retire(connection: &Weak<Self>) {
+        if let Some(connection) = connection.upgrade() {
+            connection.retired.store(true, Relaxed);
+        }
+    }
+}
+
+impl Client {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let mut tls = TlsConnector::builder();
+        tls.request_alpns(&["h2", "http/1.1"]);
+        if let Some(path) = &config.ca_file {
+            let certificates =
+                Certificate::stack_from_pem(read_text(path).context("ca_file")?.as_bytes()).unwrap_or_default();
+            ensure!(!certificates.is_empty(), "ca_file: {} holds no PEM certificate", path.display());
+            for certificate in certificates {
+                tls.add_root_certificate(certificate);
+            }
+        }
+        Ok(Self { tls: tls.build()?, timeout: config.timeout, origins: Mutex::default() })
+    }
+
+    /// POSTs what `build` makes of the request. The timeout starts when the request does.
+    pub async fn post(
+        &self,
+        url: &Url,
+        build: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Reply, Outcome> {
+        let connection = self.connection_to(url).map_err(no_reply)?;
+        let request = build(connection.http.post(url.clone()))
+            .timeout(self.timeout)
+            .build()
+            .map_err(|error| Outcome::failure(Verdict::Rejected, "bad_request", describe(error)))?;
+        let authorization = request.headers().get(AUTHORIZATION).cloned();
+
+        // APNs allows one stream until a request has authenticated, and until a server has spoken
+        // we know neither its stream limit nor whether it has HTTP/2. So the first request goes alone.
+        let first = (!connection.used.swap(true, Relaxed)).then(|| connection.answered.drop_guard_ref());
+        if first.is_none() && !connection.answered.is_cancelled() {
+            let _ = tokio::time::timeout(HEAD_START, connection.answered.cancelled()).await;
+        }
+        let handle = Arc::downgrade(&connection);
+        let mut response =
+            connection.http.execute(request).await.inspect_err(|_| Connection::retire(&handle)).map_err(no_reply)?;
+        drop(first);
+
+        // The status is the answer. A body that breaks off or stalls does not undo it.
+        let mut bytes = Vec::new();
+        while let Ok(Some(chunk)) = response.chunk().await {
+            bytes.extend_from_slice(&chunk[..chunk.len().min(MAX_REPLY_BYTES - bytes.len())]);
+            if bytes.len() == MAX_REPLY_BYTES {
+                break;
+            }
+        }
+        let secret = authorization.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Reply {
+            status: response.status().as_u16(),
+            headers: std::mem::take(response.headers_mut()),
+            body: redact(&String::from_utf8_lossy(&bytes), secret),
+            connection: handle,
+        })
+    }
+
+    fn connection_to(&self, url: &Url) -> reqwest::Result<Arc<Connection>> {
+        let mut origins = self.origins.lock().unwrap_or_else(PoisonError::into_inner);
+        if origins.len() > MAX_ORIGINS {
+            origins.clear();
+        }
+        let connections = origins.entry(url.authority().to_owned()).or_default();
+        connections.retain(|connection| !connection.retired.load(Relaxed));
+        if let Some(open) =
+            connections.iter().find(|connection| Arc::strong_count(connection) <= STREAMS_PER_CONNECTION)
+        {
+            return Ok(open.clone());
+        }
+
+        let http = reqwest::Client::builder()
+            .tls_backend_preconfigured(self.tls.clone())
+            .https_only(true)
+            .redirect(redirect::Policy::none())
+            .user_agent(concat!("bellpush/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(self.timeout)
+            // Apple asks that connections be kept for hours. A PING finds one that has silently died.
+            .pool_idle_timeout(None)
+            .http2_keep_alive_while_idle(true)
+            .http2_keep_alive_interval(self.timeout * 10)
+            .http2_keep_alive_timeout(self.timeout)
+            .build()?;
+        let connection = Arc::new(Connection {
+            http,
+            used: false.into(),
+            answered: CancellationToken::new(),
+            retired: false.into(),
+        });
+        connections.push(connection.clone());
+        Ok(connection)
+    }
+}
+
+fn no_reply(error: reqwest::Error) -> Outcome {
+    let code = if error.is_timeout() { "timeout" } else { "network_error" };
+    Outcome { health: Health::Down, ..Outcome::failure(Verdict::Retry, code, describe(error)) }
+}
+
+/// The URL is left out: it holds the device's token.
+fn describe(error: reqwest::Error) -> String {
+    format!("{:#}", anyhow::Error::new(error.without_url()))
+}

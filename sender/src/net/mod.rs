@@ -1,0 +1,8 @@
+//! What the providers share below the level of any one service.
+
+pub mod client;
+pub mod guard;
+pub mod jwt;
+pub mod keys;
+pub mod reply;
+pub mod token;

@@ -1,0 +1,79 @@
+//! A service's reply, and the outcomes that follow from its status alone.
+
+use std::sync::Weak;
+use std::time::SystemTime;
+
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use super::client::Connection;
+use crate::model::{Health, Outcome, Verdict};
+
+/// Google's advice for a 429 that does not say how long to wait.
+const DEFAULT_RETRY_AFTER_SECONDS: f64 = 60.0;
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: String,
+    pub(super) connection: Weak<Connection>,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The body as JSON, or null if it is anything else.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    /// Makes later requests use another connection than this reply came on.
+    pub fn retire_connection(&self) {
+        Connection::retire(&self.connection);
+    }
+
+    pub fn sent(&self, message_id: Option<&str>) -> Outcome {
+        Outcome { message_id: message_id.map(str::to_owned), error: None, ..self.failure(Verdict::Sent, "") }
+    }
+
+    pub fn failure(&self, verdict: Verdict, error: &'static str) -> Outcome {
+        Outcome {
+            health: Health::Up,
+            ..Outcome::new(verdict, Some(error), Some(format!("{} {}", self.status, self.body)))
+        }
+    }
+
+    pub fn throttled(&self) -> Outcome {
+        let retry_after = self.retry_after().or(Some(DEFAULT_RETRY_AFTER_SECONDS));
+        Outcome { retry_after, health: Health::Down, ..self.failure(Verdict::Retry, "rate_limited") }
+    }
+
+    /// For a failure whose body says nothing that the provider knows. It never disables a device.
+    pub fn failure_by_status(&self) -> Outcome {
+        match self.status {
+            300..=399 => self.failure(Verdict::Rejected, "redirected"),
+            401 | 403 => self.failure(Verdict::CredentialFault, "bad_credentials"),
+            413 => self.failure(Verdict::Rejected, "payload_too_large"),
+            429 => self.throttled(),
+            400..=499 if self.status != 408 => self.failure(Verdict::Rejected, "bad_request"),
+            _ => Outcome {
+                retry_after: self.retry_after(),
+                health: Health::Down,
+                ..self.failure(Verdict::Retry, "unavailable")
+            },
+        }
+    }
+
+    /// In seconds, whether it was given so or as a date.
+    fn retry_after(&self) -> Option<f64> {
+        let value = self.header("retry-after")?.trim();
+        let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default().as_secs_f64();
+        value
+            .parse()
+            .ok()
+            .filter(|seconds: &f64| seconds.is_finite())
+            .or_else(|| httpdate::parse_http_date(value).ok().map(until))
+    }
+}

@@ -1,0 +1,237 @@
+//! Apple's push service, over HTTP/2 with a .p8 key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2::request::payload::{APS, APSSound};
+use a2::{CollapseId, DefaultNotificationBuilder, NotificationBuilder, NotificationOptions, PushType};
+use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
+use openssl::pkey::{PKey, Private};
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Provider, payload};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Health, Notification, Outcome, Priority, Verdict};
+use crate::net::client::Client;
+use crate::net::reply::Reply;
+use crate::net::token::SharedToken;
+use crate::net::{guard, jwt, keys};
+
+/// Apple refuses a token that is an hour old, and one that changes twice in twenty minutes.
+const RENEW_TOKEN_AFTER: Duration = Duration::from_secs(45 * 60);
+const KEEP_TOKEN_AT_LEAST: Duration = Duration::from_secs(20 * 60);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    key: String,
+    key_id: String,
+    team_id: String,
+    topic: String,
+    #[serde(default)]
+    environment: Environment,
+    endpoint: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Environment {
+    #[default]
+    Production,
+    #[serde(alias = "development")]
+    Sandbox,
+}
+
+pub struct Apns {
+    client: Client,
+    base: Url,
+    key: PKey<Private>,
+    key_id: String,
+    team_id: String,
+    topic: String,
+    token: SharedToken,
+}
+
+impl Apns {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let Settings { key, key_id, team_id, topic, environment, endpoint } = config.settings()?;
+        let is_apple_id = |id: &str| id.len() == 10 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        ensure!(
+            is_apple_id(&key_id),
+            "key_id must be 10 letters and digits: the end of the file name AuthKey_XXXXXXXXXX.p8"
+        );
+        ensure!(
+            is_apple_id(&team_id),
+            "team_id must be 10 letters and digits: see Membership in your Apple developer account"
+        );
+        ensure!(
+            !topic.is_empty() && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)),
+            "topic must be the app's bundle id, such as com.example.app"
+        );
+        let host = match environment {
+            Environment::Production => "https://api.push.apple.com",
+            Environment::Sandbox => "https://api.sandbox.push.apple.com",
+        };
+        Ok(Self {
+            client: Client::new(config)?,
+            base: guard::base_url(endpoint.as_deref(), host)?,
+            key: keys::p256_key(&key).context("key")?,
+            key_id: key_id.to_ascii_uppercase(),
+            team_id: team_id.to_ascii_uppercase(),
+            topic,
+            token: SharedToken::default(),
+        })
+    }
+
+    async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
+        let notification = &delivery.notification;
+        let mut headers = payload::with_raw_headers(headers(delivery), &notification.options.apns);
+        let push_type = headers.iter().find(|(name, _)| name == "apns-push-type").map_or("", |(_, value)| value);
+        let max_bytes = if push_type == "voip" { 5120 } else { 4096 };
+        let topic = ("apns-topic".to_owned(), format!("{}{}", self.topic, topic_suffix(push_type)));
+        if !headers.iter().any(|(name, _)| *name == topic.0) {
+            headers.push(topic);
+        }
+        let topic_is_configured = headers.iter().any(|(name, value)| name == "apns-topic" && *value == self.topic);
+
+        let body = payload::fit(notification, max_bytes, |title, body| message(notification, title, body))?.to_string();
+        let url = guard::join(&self.base, &["3", "device", &delivery.token]);
+        let post = async |token: &str| {
+            let fill = |request: reqwest::RequestBuilder| {
+                payload::set_headers(request, &headers)
+                    .header("authorization", format!("bearer {token}"))
+                    .body(body.clone())
+            };
+            self.client.post(&url, fill).await
+        };
+
+        let token = self.token().await?;
+        let mut reply = post(&token).await?;
+        let mendable = match reason(&reply).as_str() {
+            "ExpiredProviderToken" => self.token.discard(&token, KEEP_TOKEN_AT_LEAST).await,
+            "UnrelatedKeyIdInToken" => true,
+            _ => false,
+        };
+        if mendable {
+            // A connection is tied to the key that it first saw, and counts its changes of token.
+            reply.retire_connection();
+            reply = post(&self.token().await?).await?;
+        }
+        Ok(outcome(&reply, topic_is_configured))
+    }
+
+    async fn token(&self) -> Result<Arc<str>, Outcome> {
+        let sign = async {
+            let claims = json!({ "iss": self.team_id, "iat": jwt::now() });
+            Ok((jwt::sign(&self.key, Some(&self.key_id), &claims)?, RENEW_TOKEN_AFTER))
+        };
+        self.token.get(sign).await
+    }
+}
+
+impl Provider for Apns {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+        Box::pin(self.attempt(delivery))
+    }
+
+    fn credential(&self) -> String {
+        keys::fingerprint(&[self.base.as_str(), &self.team_id, &self.key_id, &self.topic])
+    }
+}
+
+/// Ours, before a caller's are merged in. FCM passes the same ones on to iPhones.
+pub(super) fn headers(delivery: &Delivery) -> Value {
+    let notification = &delivery.notification;
+    let silent = notification.options.silent;
+    // 10 is Apple's default for an alert, and a background push must have 5.
+    let priority =
+        if silent || notification.priority == Priority::Low { a2::Priority::Normal } else { a2::Priority::High };
+    // Apps see the collapse id, so it is the key itself wherever that is allowed.
+    let collapse_id = |key: &str| match CollapseId::new(key) {
+        Ok(id) if id.value.bytes().all(|byte| byte.is_ascii_graphic()) => id.value.to_owned(),
+        _ => payload::hashed(key),
+    };
+    json!({
+        "apns-push-type": if silent { PushType::Background } else { PushType::Alert }.to_string(),
+        "apns-priority": priority.to_string(),
+        "apns-expiration": (jwt::now() + delivery.ttl_seconds()).to_string(),
+        "apns-collapse-id": notification.collapse_key.as_deref().map(collapse_id),
+    })
+}
+
+/// The `aps` dictionary but for its alert, which FCM makes itself.
+pub(super) fn aps(notification: &Notification) -> Value {
+    let options = &notification.options;
+    if options.silent {
+        return json!(APS { content_available: Some(1), ..APS::default() });
+    }
+    let mut aps = json!(APS {
+        badge: options.badge,
+        sound: options.sound.as_deref().map(APSSound::Sound),
+        // Lets the app's service extension fetch the image.
+        mutable_content: options.image.as_ref().map(|_| 1),
+        ..APS::default()
+    });
+    aps["thread-id"] = json!(options.thread_id);
+    payload::without_nulls(aps)
+}
+
+fn topic_suffix(push_type: &str) -> String {
+    match push_type {
+        "voip" | "complication" => format!(".{push_type}"),
+        "liveactivity" | "widgets" | "controls" => format!(".push-type.{push_type}"),
+        "location" => ".location-query".to_owned(),
+        "fileprovider" => ".pushkit.fileprovider".to_owned(),
+        "pushtotalk" => ".voip-ptt".to_owned(),
+        _ => String::new(),
+    }
+}
+
+fn message(notification: &Notification, title: &str, body: Option<&str>) -> Value {
+    let options = &notification.options;
+    let mut aps = aps(notification);
+    if !options.silent {
+        let builder = DefaultNotificationBuilder::new().set_title(title);
+        let builder = body.into_iter().fold(builder, DefaultNotificationBuilder::set_body);
+        aps["alert"] = json!(builder.build("", NotificationOptions::default()).aps.alert);
+    }
+    let extras = json!({ "image": options.image, "actions": options.actions });
+    let mut message = payload::app_data(notification, extras, |key| key == "aps");
+    message.insert("aps".to_owned(), aps);
+    payload::with_raw_fields(message.into(), &options.apns)
+}
+
+fn reason(reply: &Reply) -> String {
+    reply.json()["reason"].as_str().unwrap_or_default().to_owned()
+}
+
+/// A topic that the caller chose is the caller's mistake: it must neither hold the provider nor cost a device.
+fn outcome(reply: &Reply, topic_is_configured: bool) -> Outcome {
+    match (reply.status, reason(reply).as_str()) {
+        (200..=299, _) => reply.sent(reply.header("apns-id")),
+        (400, "DeviceTokenNotForTopic" | "BadTopic" | "TopicDisallowed" | "BadDeviceToken") if !topic_is_configured => {
+            reply.failure(Verdict::Rejected, "wrong_topic")
+        }
+        (400, "BadDeviceToken") => reply.failure(Verdict::SuspectToken, "wrong_environment_or_token"),
+        (400, "DeviceTokenNotForTopic") => reply.failure(Verdict::SuspectToken, "wrong_topic"),
+        (400, "BadTopic" | "MissingTopic" | "TopicDisallowed") => {
+            reply.failure(Verdict::CredentialFault, "wrong_topic")
+        }
+        (400, "IdleTimeout") => {
+            reply.retire_connection();
+            reply.failure(Verdict::Retry, "unavailable")
+        }
+        (403, "ExpiredProviderToken") => reply.failure(Verdict::CredentialFault, "wrong_clock"),
+        (403, "Forbidden") => reply.failure(Verdict::Rejected, "forbidden"),
+        (410, _) => Outcome {
+            dead_since: reply.json()["timestamp"].as_f64().map(|milliseconds| milliseconds / 1000.0),
+            ..reply.failure(Verdict::DeadToken, "unregistered")
+        },
+        // About this one device, so it says nothing against the service.
+        (429, "TooManyRequests") => Outcome { health: Health::Up, ..reply.throttled() },
+        _ => reply.failure_by_status(),
+    }
+}

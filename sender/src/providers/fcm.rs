@@ -1,0 +1,232 @@
+//! Firebase Cloud Messaging, HTTP v1, with a service account.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
+use openssl::pkey::{PKey, Private};
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Provider, apns, payload};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Health, Outcome, Priority, Verdict, redact};
+use crate::net::client::Client;
+use crate::net::reply::Reply;
+use crate::net::token::SharedToken;
+use crate::net::{guard, jwt, keys};
+
+/// FCM counts only the keys and values that reach the device. Counting all of our JSON leaves room
+/// for what it adds on the way to an iPhone.
+const MAX_MESSAGE_BYTES: usize = 4096;
+const SCOPE: &str = "https://www.googleapis.com/auth/firebase.messaging";
+/// While every access token is refused, this is as often as we ask for another.
+const KEEP_TOKEN_AT_LEAST: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    service_account: String,
+    project_id: Option<String>,
+    endpoint: Option<String>,
+}
+
+pub struct Fcm {
+    client: Client,
+    url: Url,
+    account: ServiceAccount,
+    token: SharedToken,
+}
+
+struct ServiceAccount {
+    project_id: String,
+    email: String,
+    key: PKey<Private>,
+    token_uri: Url,
+}
+
+impl ServiceAccount {
+    fn parse(text: &str) -> Result<Self> {
+        const WHERE: &str = "download one under Project settings > Service accounts in the Firebase console";
+        let decoded = keys::decode_base64(text).and_then(|bytes| String::from_utf8(bytes).ok());
+        // A shell may have turned the key's "\n" into line breaks, or escaped every quote.
+        let mut text = decoded.as_deref().unwrap_or(text).replace(['\r', '\n'], " ");
+        if text.contains(r#"\"private_key\""#) {
+            text = serde_json::from_str(&format!("\"{text}\"")).unwrap_or(text);
+        }
+        let json: Value = serde_json::from_str(&text).ok().with_context(|| {
+            format!("this is not a service account's JSON: {WHERE}, and give its path as {{ file = \"...\" }}")
+        })?;
+        ensure!(
+            json.get("project_info").is_none(),
+            "this is the app's google-services.json, not a service account: {WHERE}"
+        );
+        let field = |name: &str| {
+            json[name].as_str().with_context(|| format!("it has no {name}, so it is not a service account: {WHERE}"))
+        };
+        Ok(Self {
+            key: keys::rsa_key(field("private_key")?).context("its private_key")?,
+            project_id: field("project_id")?.to_owned(),
+            email: field("client_email")?.to_owned(),
+            token_uri: guard::https_url(field("token_uri")?).context("its token_uri must be an https URL")?,
+        })
+    }
+}
+
+impl Fcm {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let settings: Settings = config.settings()?;
+        let account = ServiceAccount::parse(&settings.service_account).context("service_account")?;
+        let base = guard::base_url(settings.endpoint.as_deref(), "https://fcm.googleapis.com")?;
+        let project = settings.project_id.as_ref().unwrap_or(&account.project_id);
+        let url = guard::join(&base, &["v1", "projects", project, "messages:send"]);
+        Ok(Self { client: Client::new(config)?, url, account, token: SharedToken::default() })
+    }
+
+    async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
+        let mut message =
+            payload::fit(&delivery.notification, MAX_MESSAGE_BYTES, |title, body| message(delivery, title, body))?;
+        message["token"] = delivery.token.as_str().into();
+        let body = json!({ "message": message }).to_string();
+        let post = async |token: &str| {
+            let fill = |request: reqwest::RequestBuilder| {
+                request.bearer_auth(token).header("content-type", "application/json").body(body.clone())
+            };
+            self.client.post(&self.url, fill).await
+        };
+
+        let token = self.access_token().await?;
+        let mut reply = post(&token).await?;
+        if reply.status == 401
+            && error_code(&reply.json()).is_empty()
+            && self.token.discard(&token, KEEP_TOKEN_AT_LEAST).await
+        {
+            reply = post(&self.access_token().await?).await?;
+        }
+        Ok(outcome(&reply))
+    }
+
+    async fn access_token(&self) -> Result<Arc<str>, Outcome> {
+        let ServiceAccount { email, key, token_uri, .. } = &self.account;
+        let fetch = async {
+            let now = jwt::now();
+            let claims =
+                json!({ "iss": email, "aud": token_uri.as_str(), "scope": SCOPE, "iat": now, "exp": now + 3600 });
+            let assertion = jwt::sign(key, None, &claims)?;
+            let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
+            let mut reply = self.client.post(token_uri, |request| request.form(&form)).await?;
+            reply.body = redact(&reply.body, &assertion);
+            granted(reply)
+        };
+        self.token.get(fetch).await
+    }
+}
+
+impl Provider for Fcm {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+        Box::pin(self.attempt(delivery))
+    }
+
+    fn credential(&self) -> String {
+        keys::fingerprint(&[self.url.as_str(), &self.account.email])
+    }
+}
+
+/// The access token and how long to use it. Whatever goes wrong here is never the message's fault.
+fn granted(mut reply: Reply) -> Result<(String, Duration), Outcome> {
+    let json = reply.json();
+    let token = json["access_token"]
+        .as_str()
+        .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()));
+    match (reply.status, token) {
+        (200, Some(token)) => {
+            let lifetime = Duration::from_secs(json["expires_in"].as_u64().unwrap_or(3600).min(3600));
+            Ok((token.to_owned(), lifetime * 3 / 4))
+        }
+        (200..=299, _) => {
+            // It may hold a token under some other name.
+            "no usable access_token from token_uri".clone_into(&mut reply.body);
+            Err(Outcome { health: Health::Down, ..reply.failure(Verdict::Retry, "unavailable") })
+        }
+        (408 | 429 | 500.., _) => Err(reply.failure_by_status()),
+        _ => Err(reply.failure(Verdict::CredentialFault, "bad_credentials")),
+    }
+}
+
+fn message(delivery: &Delivery, title: &str, body: Option<&str>) -> Value {
+    let notification = &delivery.notification;
+    let options = &notification.options;
+    let shown = |fields: Value| if options.silent { Value::Null } else { fields };
+    let mut message = payload::without_nulls(json!({
+        "notification": shown(json!({ "title": title, "body": body, "image": options.image })),
+        "android": {
+            "priority": match notification.priority {
+                Priority::High => Some("HIGH"),
+                Priority::Normal => None,
+                Priority::Low => Some("NORMAL"),
+            },
+            "ttl": format!("{}s", delivery.ttl_seconds()),
+            "collapse_key": notification.collapse_key,
+            "notification": shown(json!({
+                "tag": notification.collapse_key,
+                // Android takes the name of a drawable; a URL or a path is meant for browsers.
+                "icon": options.icon.as_ref().filter(|icon| !icon.contains(['/', '.'])),
+                "sound": options.sound,
+                "notification_count": options.badge,
+            })),
+        },
+        "apns": { "headers": apns::headers(delivery), "payload": { "aps": apns::aps(notification) } },
+    }));
+
+    let is_reserved = |key: &str| {
+        matches!(key, "from" | "message_type" | "collapse_key" | "notification" | "aps")
+            || key.starts_with("google")
+            || key.starts_with("gcm")
+    };
+    let data = payload::app_data(notification, json!({ "actions": options.actions }), is_reserved);
+    message["data"] = data.into();
+    let mut message = payload::with_raw_fields(message, &options.fcm);
+    for value in message.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|data| data.values_mut()) {
+        *value = payload::as_text(value.take()).into();
+    }
+    message
+}
+
+fn details(json: &Value) -> impl Iterator<Item = &Value> {
+    json["error"]["details"].as_array().into_iter().flatten()
+}
+
+/// FCM's own code, which is more exact than the general `status` beside it.
+fn error_code(json: &Value) -> &str {
+    let is_fcm = |detail: &&Value| {
+        detail["@type"].as_str().is_some_and(|name| name.ends_with("google.firebase.fcm.v1.FcmError"))
+    };
+    details(json).find(is_fcm).and_then(|detail| detail["errorCode"].as_str()).unwrap_or_default()
+}
+
+/// INVALID_ARGUMENT also stands for an oversize or malformed message, which must not cost a device.
+fn blames_the_token(json: &Value) -> bool {
+    let mut violations = details(json).filter_map(|detail| detail["fieldViolations"].as_array()).flatten();
+    json["error"]["message"].as_str().is_some_and(|text| text.contains("not a valid FCM registration token"))
+        || violations.any(|violation| violation["field"] == "message.token")
+}
+
+fn outcome(reply: &Reply) -> Outcome {
+    let json = reply.json();
+    match (reply.status, error_code(&json)) {
+        (200..=299, _) => Outcome { response: Some(reply.status.to_string()), ..reply.sent(json["name"].as_str()) },
+        (_, "UNREGISTERED") => reply.failure(Verdict::DeadToken, "unregistered"),
+        (_, "SENDER_ID_MISMATCH") => reply.failure(Verdict::SuspectToken, "wrong_project"),
+        // The Apple or web key that Firebase holds is bad. Android still works, so nothing is held.
+        (_, "THIRD_PARTY_AUTH_ERROR" | "APNS_AUTH_ERROR") => reply.failure(Verdict::Rejected, "third_party_auth"),
+        (400, _) if blames_the_token(&json) => reply.failure(Verdict::DeadToken, "invalid_token"),
+        (404, _) => reply.failure(Verdict::CredentialFault, "wrong_project"),
+        // One device's quota says nothing against the service.
+        (429, _) if reply.body.to_ascii_lowercase().contains("device") => {
+            Outcome { health: Health::Up, ..reply.throttled() }
+        }
+        _ => reply.failure_by_status(),
+    }
+}

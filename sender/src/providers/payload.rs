@@ -1,0 +1,161 @@
+//! What the three push services' messages have in common.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use reqwest::RequestBuilder;
+use serde_json::{Map, Value};
+
+use crate::model::{Notification, Outcome, Verdict};
+
+/// The message that `build` makes of the title and body, shortened if need be until its JSON fits in
+/// `max_bytes`. The longer of the two gives way first.
+pub fn fit(
+    notification: &Notification,
+    max_bytes: usize,
+    build: impl Fn(&str, Option<&str>) -> Value,
+) -> Result<Value, Outcome> {
+    let (title, body) = (notification.title.as_deref().unwrap_or_default(), notification.body.as_deref());
+    let within = |text_bytes: usize| {
+        let message = build(&shorten(title, text_bytes), body.map(|body| shorten(body, text_bytes)).as_deref());
+        let size = message.to_string().len();
+        if size <= max_bytes { Ok(message) } else { Err(size) }
+    };
+    if let Ok(whole) = within(max_bytes) {
+        return Ok(whole);
+    }
+
+    let mut best = within(0).map_err(|size| {
+        let detail =
+            format!("the message is {size} bytes without its text, and this service takes {max_bytes}: send less data");
+        Outcome::failure(Verdict::Rejected, "payload_too_large", detail)
+    })?;
+    let (mut fits, mut too_long) = (0, max_bytes);
+    while too_long - fits > 1 {
+        let middle = fits.midpoint(too_long);
+        match within(middle) {
+            Ok(message) => (best, fits) = (message, middle),
+            Err(_) => too_long = middle,
+        }
+    }
+    Ok(best)
+}
+
+fn shorten(text: &str, bytes: usize) -> String {
+    const ELLIPSIS: &str = "…";
+    if text.len() <= bytes + ELLIPSIS.len() {
+        return text.to_owned();
+    }
+    format!("{}{ELLIPSIS}", &text[..text.floor_char_boundary(bytes)])
+}
+
+/// What an app receives beside the alert: the caller's data, the id, the url, and `extras`. A key
+/// of the caller's that is taken, by these or by the service, becomes `data_<key>`.
+pub fn app_data(notification: &Notification, extras: Value, is_reserved: impl Fn(&str) -> bool) -> Map<String, Value> {
+    let mut fields = without_nulls(extras).as_object().cloned().unwrap_or_default();
+    let is_taken = |key: &str| matches!(key, "notificationId" | "url") || is_reserved(key) || fields.contains_key(key);
+    let (moved, kept): (Vec<_>, Vec<_>) = notification.data.clone().into_iter().partition(|(key, _)| is_taken(key));
+
+    fields.extend(kept);
+    for (mut key, value) in moved {
+        key.insert_str(0, "data_");
+        while fields.contains_key(&key) {
+            key.insert_str(0, "data_");
+        }
+        fields.insert(key, value);
+    }
+    fields.insert("notificationId".to_owned(), notification.id.as_str().into());
+    fields.extend(notification.url.as_deref().map(|url| ("url".to_owned(), url.into())));
+    fields
+}
+
+/// `value` without the members that are null or, once they are gone, empty. It is for our own
+/// fields: a caller's data keeps its nulls.
+pub fn without_nulls(mut value: Value) -> Value {
+    if let Value::Object(members) = &mut value {
+        members.retain(|_, member| {
+            *member = without_nulls(member.take());
+            !member.is_null() && member.as_object().is_none_or(|inner| !inner.is_empty())
+        });
+    }
+    value
+}
+
+/// Merges a caller's raw fields, all but `headers`, over a message, as a JSON Merge Patch.
+pub fn with_raw_fields(mut message: Value, raw: &Map<String, Value>) -> Value {
+    let fields = raw.iter().filter(|(key, _)| *key != "headers").map(|(key, value)| (key.clone(), value.clone()));
+    json_patch::merge(&mut message, &fields.collect());
+    message
+}
+
+/// `ours`, with a caller's raw headers over them. SQL has checked their names and values.
+pub fn with_raw_headers(ours: Value, raw: &Map<String, Value>) -> Vec<(String, String)> {
+    let mut headers = without_nulls(ours).as_object().cloned().unwrap_or_default();
+    let theirs = raw.get("headers").and_then(Value::as_object).into_iter().flatten();
+    headers.extend(theirs.map(|(name, value)| (name.to_ascii_lowercase(), value.clone())));
+    headers.into_iter().map(|(name, value)| (name, as_text(value))).collect()
+}
+
+pub fn set_headers(request: RequestBuilder, headers: &[(String, String)]) -> RequestBuilder {
+    headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+}
+
+/// A string as it is, and anything else as JSON text.
+pub fn as_text(value: Value) -> String {
+    match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+/// 32 characters that stand for a collapse key where the key itself would not be allowed.
+pub fn hashed(collapse_key: &str) -> String {
+    URL_SAFE_NO_PAD.encode(&openssl::sha::sha256(collapse_key.as_bytes())[..24])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn text_is_shortened_only_as_far_as_the_limit_needs() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let limit = random.usize(40..600);
+            let mut text = || {
+                (0..random.usize(1..300))
+                    .map(|_| random.choice(['a', 'é', '語', '🔔', '"', '\u{1}']).unwrap())
+                    .collect::<String>()
+            };
+            let (title, body) = (text(), text());
+            let notification =
+                Notification { title: Some(title.clone()), body: Some(body.clone()), ..Notification::default() };
+            let build = |title: &str, body: Option<&str>| json!([title, body]);
+
+            let message = fit(&notification, limit, build).unwrap();
+
+            let (size, whole) = (message.to_string().len(), build(&title, Some(&body)));
+            assert!(size <= limit);
+            if whole.to_string().len() <= limit {
+                assert_eq!(message, whole);
+            } else {
+                // One more step could add an escaped character to each text, or give one back its last three.
+                assert!(size + 30 > limit, "{size} of {limit}");
+                assert!(title.starts_with(message[0].as_str().unwrap().trim_end_matches('…')));
+                assert!(body.starts_with(message[1].as_str().unwrap().trim_end_matches('…')));
+            }
+        }
+    }
+
+    #[test]
+    fn a_renamed_key_overwrites_no_other() {
+        let data = json!({ "url": 1, "data_url": 2, "aps": 3, "plain": null });
+        let notification =
+            Notification { id: "7".to_owned(), data: data.as_object().unwrap().clone(), ..Notification::default() };
+        assert_eq!(
+            Value::Object(app_data(&notification, json!({}), |key| key == "aps")),
+            json!({ "notificationId": "7", "data_data_url": 1, "data_url": 2, "data_aps": 3, "plain": null })
+        );
+    }
+}

@@ -1,0 +1,260 @@
+//! Web Push: RFC 8030, encrypted by RFC 8291 and signed by RFC 8292 (VAPID).
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use web_push::{
+    ContentEncoding, PartialVapidSignatureBuilder, SubscriptionInfo, VapidSignatureBuilder, WebPushMessageBuilder,
+};
+
+use super::{Provider, payload};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Notification, Outcome, Priority, Verdict};
+use crate::net::client::{Client, MAX_ORIGINS};
+use crate::net::guard::{AllowedHosts, https_url};
+use crate::net::jwt::cannot_sign;
+use crate::net::keys::{VapidKeyPair, fingerprint};
+use crate::net::reply::Reply;
+use crate::net::token::SharedToken;
+
+/// Chrome, Chrome's other channels, Firefox, Safari and Edge.
+const BROWSER_HOSTS: [&str; 5] = [
+    "fcm.googleapis.com",
+    "jmt17.google.com",
+    "*.push.services.mozilla.com",
+    "*.push.apple.com",
+    "*.notify.windows.com",
+];
+/// The RFC allows 3,993, but Firefox on Android gets the message as base64 inside another of 4,096.
+const MAX_PLAINTEXT_BYTES: usize = 2800;
+/// Half of a signature's twelve hours. Apple wants a new one at most once an hour.
+const RENEW_SIGNATURE_AFTER: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    private_key: String,
+    subject: String,
+    #[serde(default)]
+    allowed_hosts: Vec<String>,
+}
+
+pub struct WebPush {
+    client: Client,
+    allowed: AllowedHosts,
+    signer: PartialVapidSignatureBuilder,
+    public_key: String,
+    subject: String,
+    signatures: Mutex<HashMap<String, Arc<SharedToken>>>,
+}
+
+impl WebPush {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let settings: Settings = config.settings()?;
+        let key = VapidKeyPair::parse(&settings.private_key).context("private_key")?;
+        let hosts = settings.allowed_hosts.iter().map(String::as_str).chain(BROWSER_HOSTS);
+        let provider = Self {
+            client: Client::new(config)?,
+            allowed: AllowedHosts::parse(hosts).context("allowed_hosts")?,
+            signer: VapidSignatureBuilder::from_base64_no_sub(&key.private_key).context("private_key")?,
+            public_key: key.public_key,
+            subject: vapid_subject(&settings.subject)?,
+            signatures: Mutex::default(),
+        };
+        tracing::info!(provider = config.key, "the VAPID public key is {}", provider.public_key);
+        Ok(provider)
+    }
+
+    async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
+        let unusable =
+            || Outcome::failure(Verdict::Rejected, "invalid_token", "the subscription cannot be encrypted to");
+        let subscription: SubscriptionInfo = serde_json::from_str(&delivery.token).map_err(|_| unusable())?;
+        let url = self.allowed.admit(&subscription.endpoint).ok_or_else(|| {
+            let detail = "no browser is known to use this host: if you trust it, add it to allowed_hosts";
+            Outcome::failure(Verdict::Rejected, "host_not_allowed", detail)
+        })?;
+
+        let notification = &delivery.notification;
+        let plaintext =
+            payload::fit(notification, MAX_PLAINTEXT_BYTES, |title, body| message(notification, title, body))?
+                .to_string();
+        let mut encrypter = WebPushMessageBuilder::new(&subscription);
+        encrypter.set_payload(ContentEncoding::Aes128Gcm, plaintext.as_bytes());
+        let body = encrypter.build().ok().and_then(|message| message.payload).ok_or_else(unusable)?.content;
+
+        let authorization = self.authorization(&url, &subscription).await?;
+        let mut headers = headers(delivery);
+        let post = async |headers: &[(String, String)]| {
+            let fill = |request: reqwest::RequestBuilder| {
+                payload::set_headers(request, headers).header("authorization", &*authorization).body(body.clone())
+            };
+            self.client.post(&url, fill).await
+        };
+        let mut reply = post(&headers).await?;
+        // Apple has been seen to refuse every Topic. Better to arrive than to collapse.
+        if reply.status == 400 && reply.json()["reason"] == "BadWebPushTopic" && notification.collapse_key.is_some() {
+            headers.retain(|(name, _)| name != "topic");
+            reply = post(&headers).await?;
+        }
+        Ok(outcome(reply))
+    }
+
+    async fn authorization(&self, url: &Url, subscription: &SubscriptionInfo) -> Result<Arc<str>, Outcome> {
+        let origin = url.origin().ascii_serialization();
+        let shared = {
+            let mut signatures = self.signatures.lock().unwrap_or_else(PoisonError::into_inner);
+            if signatures.len() > MAX_ORIGINS {
+                signatures.clear();
+            }
+            signatures.entry(origin.clone()).or_default().clone()
+        };
+        let sign = async {
+            let mut signer = self.signer.clone().add_sub_info(subscription);
+            // The crate's own audience leaves out the port.
+            signer.add_claim("aud", origin);
+            signer.add_claim("sub", self.subject.as_str());
+            let token = signer.build().map_err(cannot_sign)?.auth_t;
+            Ok((format!("vapid t={token}, k={}", self.public_key), RENEW_SIGNATURE_AFTER))
+        };
+        shared.get(sign).await
+    }
+}
+
+impl Provider for WebPush {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+        Box::pin(self.attempt(delivery))
+    }
+
+    fn credential(&self) -> String {
+        fingerprint(&[&self.public_key, &self.subject])
+    }
+}
+
+/// A VAPID subject in the form that every push service takes.
+pub fn vapid_subject(given: &str) -> Result<String> {
+    public_contact(given).context(
+        "subject must be a mailto: address or an https: URL at a public domain, such as mailto:ops@example.com: \
+         Safari refuses any other, localhost included",
+    )
+}
+
+fn public_contact(given: &str) -> Option<String> {
+    let (subject, domain) = match https_url(given) {
+        Some(url) => (given.to_owned(), url.domain()?.to_owned()),
+        None => {
+            let address = given.strip_prefix("mailto:").unwrap_or(given).trim().trim_matches(['<', '>']);
+            let (name, domain) = address.split_once('@')?;
+            let is_plain = !name.is_empty() && !address.contains([' ', ':', '/', '<']);
+            is_plain.then(|| (format!("mailto:{address}"), domain.to_ascii_lowercase()))?
+        }
+    };
+    let (_, top_level) = domain.rsplit_once('.')?;
+    (!matches!(top_level, "" | "localhost" | "local" | "invalid")).then_some(subject)
+}
+
+fn headers(delivery: &Delivery) -> Vec<(String, String)> {
+    let notification = &delivery.notification;
+    let ours = json!({
+        "content-encoding": "aes128gcm",
+        "content-type": "application/octet-stream",
+        "ttl": delivery.ttl_seconds(),
+        "urgency": urgency(notification.priority),
+        "topic": notification.collapse_key.as_deref().map(payload::hashed),
+    });
+    payload::with_raw_headers(ours, &notification.options.web_push)
+}
+
+fn urgency(priority: Priority) -> &'static str {
+    match priority {
+        Priority::High => "high",
+        Priority::Normal => "normal",
+        Priority::Low => "low",
+    }
+}
+
+/// Declarative Web Push, which Safari shows by itself and other browsers pass to the service worker.
+fn message(notification: &Notification, title: &str, body: Option<&str>) -> Value {
+    let (url, options) = (notification.url.as_deref(), &notification.options);
+    let is_absolute = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    let action = |action: &Value| {
+        let navigate = action["url"].as_str().or(url);
+        payload::without_nulls(
+            json!({ "action": action["action"], "title": action["title"], "icon": action["icon"], "navigate": navigate }),
+        )
+    };
+    let mut message = payload::without_nulls(json!({
+        "web_push": url.is_some_and(is_absolute).then_some(8030),
+        "notificationId": notification.id,
+        // WebKit has read the badge from each of these two places.
+        "app_badge": options.badge,
+        "notification": {
+            "title": title,
+            "body": body,
+            "navigate": url,
+            "icon": options.icon,
+            "image": options.image,
+            "app_badge": options.badge,
+            "tag": notification.collapse_key,
+            // Otherwise a replacement arrives without a sound, unlike on the phones.
+            "renotify": notification.collapse_key.as_ref().map(|_| true),
+            "actions": options.actions.as_ref().map(|actions| actions.iter().map(action).collect::<Value>()),
+        },
+    }));
+    message["notification"]["data"] = notification.data.clone().into();
+    payload::with_raw_fields(message, &options.web_push)
+}
+
+fn outcome(mut reply: Reply) -> Outcome {
+    let reason = reply.json()["reason"].as_str().unwrap_or_default().to_owned();
+    // WNS says in headers what the others say in the body.
+    let from_wns: Vec<&str> =
+        ["x-wns-status", "x-wns-error-description"].iter().filter_map(|name| reply.header(name)).collect();
+    let is_bare = reply.body.trim().is_empty();
+    if is_bare {
+        reply.body = from_wns.join(": ");
+    }
+    let is_for_another_key = reason == "VapidPkHashMismatch" || reply.body.contains("do not correspond");
+
+    match reply.status {
+        200..=299 => {
+            reply.sent(reply.header("location").and_then(|url| url.rsplit('/').next()).or(reply.header("x-wns-msg-id")))
+        }
+        400 | 403 if is_for_another_key => reply.failure(Verdict::SuspectToken, "wrong_vapid_key"),
+        // That is how WNS says it; every other service explains a 401.
+        401 if is_bare => reply.failure(Verdict::SuspectToken, "wrong_vapid_key"),
+        400 if reason == "IdleTimeout" => {
+            reply.retire_connection();
+            reply.failure(Verdict::Retry, "unavailable")
+        }
+        404 | 410 => reply.failure(Verdict::DeadToken, "unregistered"),
+        406 => reply.throttled(),
+        _ => reply.failure_by_status(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_browsers_endpoint_is_allowed_and_kept_byte_for_byte() {
+        let allowed = AllowedHosts::parse(BROWSER_HOSTS).unwrap();
+        for endpoint in [
+            "https://fcm.googleapis.com/fcm/send/a:b-c_d",
+            "https://fcm.googleapis.com/preprod/wp/abc",
+            "https://jmt17.google.com/fcm/send/abc",
+            "https://updates.push.services.mozilla.com/wpush/v2/abc",
+            "https://web.push.apple.com/abc",
+            "https://wns2-par02p.notify.windows.com/w/?token=BQYAAAB%2bx%2Fy%3d",
+        ] {
+            assert_eq!(allowed.admit(endpoint).map(String::from).as_deref(), Some(endpoint));
+        }
+        assert_eq!(allowed.admit("https://storage.googleapis.com/abc"), None);
+    }
+}

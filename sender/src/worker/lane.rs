@@ -1,0 +1,157 @@
+//! One provider's claim loop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::Shift;
+use super::bell::Bell;
+use super::dispatch::Dispatcher;
+use super::hosts::Room;
+use super::trouble::Trouble;
+
+/// A cursor steps over jobs that were committed late, so it is dropped at least this often.
+const CURSOR_LIFETIME: Duration = Duration::from_millis(500);
+/// Nobody rings when a probe falls due.
+const LONGEST_NAP_WHILE_HELD: Duration = Duration::from_secs(1);
+
+pub struct Lane<'a> {
+    shift: &'a Shift<'a>,
+    dispatcher: &'a Arc<Dispatcher>,
+    batch_size: usize,
+    /// As in the last claim: room is counted in deliveries, and claims in jobs.
+    deliveries_per_job: usize,
+    cursor: Option<(Value, Instant)>,
+}
+
+/// What is left to know of a claim once its deliveries are on their way.
+struct Found {
+    any: bool,
+    more: bool,
+    held: bool,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(shift: &'a Shift, dispatcher: &'a Arc<Dispatcher>) -> Self {
+        Self {
+            shift,
+            dispatcher,
+            batch_size: shift.connected.sender.queue.batch_size,
+            deliveries_per_job: 1,
+            cursor: None,
+        }
+    }
+
+    /// Claims and sleeps by turns until it is stopped.
+    pub async fn run(mut self, bell: &Bell) {
+        let (shift, dispatcher) = (self.shift, self.dispatcher);
+        let (stop, poll_interval) = (&shift.stop.starting, shift.connected.sender.queue.poll_interval);
+        let mut sleeper = bell.sleeper(&dispatcher.key);
+        let mut trouble = Trouble::new(format!("cannot claim for {}", dispatcher.key));
+
+        while !stop.is_cancelled() {
+            let Some(room) = dispatcher.room().filter(|_| shift.reporter.is_keeping_up()) else {
+                sleeper.wake().await;
+                let ready = async { tokio::join!(dispatcher.room_where(|_| true), shift.reporter.keeping_up()) };
+                stop.run_until_cancelled(ready).await;
+                continue;
+            };
+            let found = match self.claim(&room).await {
+                Ok(found) => found,
+                Err(error) => {
+                    stop.run_until_cancelled(trouble.pause(&error)).await;
+                    continue;
+                }
+            };
+            trouble.over();
+            if found.any {
+                sleeper.wake().await;
+            }
+            if found.more {
+                continue;
+            }
+
+            let nap = sleeper
+                .next_nap(if found.held { poll_interval.min(LONGEST_NAP_WHILE_HELD) } else { poll_interval })
+                .await;
+            let rung = tokio::select! {
+                () = sleeper.rung() => true,
+                () = sleep(nap) => false,
+                () = self.skipped_host_freed(&room) => false,
+                () = stop.cancelled() => false,
+            };
+            if rung || !sleeper.is_awake() {
+                self.cursor = None;
+            }
+            if rung {
+                sleeper.wake().await;
+            }
+        }
+        sleeper.wake().await;
+    }
+
+    /// Claims until nothing is due, or until what is due cannot be sent.
+    pub async fn drain(mut self) -> Result<()> {
+        let shift = self.shift;
+        while !shift.stop.starting.is_cancelled() {
+            // An outcome can make more work due, so only a claim made after the last of them is proof.
+            let was_settled = shift.sends.is_empty() && shift.reporter.unsaved() == 0;
+            if was_settled {
+                self.cursor = None;
+            }
+            let room = self.dispatcher.room().filter(|_| shift.reporter.is_keeping_up());
+            if let Some(room) = &room
+                && self.claim(room).await?.any
+            {
+                continue;
+            }
+            if was_settled {
+                break;
+            }
+
+            let more_room = async {
+                match &room {
+                    Some(room) => self.skipped_host_freed(room).await,
+                    None => drop(tokio::join!(self.dispatcher.room_where(|_| true), shift.reporter.keeping_up())),
+                }
+            };
+            tokio::select! {
+                () = more_room => {}
+                settled = shift.settled() => settled?,
+                () = shift.stop.starting.cancelled() => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn claim(&mut self, room: &Room) -> Result<Found> {
+        let (db, queue) = (&self.shift.connected.db, &self.shift.connected.sender.queue);
+        let max_jobs = self.batch_size.min(room.deliveries.div_ceil(self.deliveries_per_job));
+        let cursor = self.cursor.take().filter(|(_, since)| since.elapsed() < CURSOR_LIFETIME);
+        let position = cursor.as_ref().map(|(position, _)| position);
+        let claim =
+            db.claim(&self.dispatcher.key, max_jobs, queue.visibility_timeout, &room.skip_hosts, position).await?;
+
+        self.cursor = Some((claim.cursor, cursor.map_or_else(Instant::now, |(_, since)| since)));
+        self.batch_size = if claim.more { (self.batch_size * 2).min(queue.max_batch_size) } else { queue.batch_size };
+        if claim.jobs > 0 {
+            self.deliveries_per_job = claim.deliveries.len().div_ceil(claim.jobs);
+            tracing::debug!(provider = &*self.dispatcher.key, "claimed {} of {max_jobs} jobs", claim.jobs);
+        }
+        for delivery in claim.deliveries {
+            self.shift.send(self.dispatcher, delivery);
+        }
+        Ok(Found { any: claim.jobs > 0 || claim.more, more: claim.more, held: claim.held })
+    }
+
+    /// Waits until a host that the last claim skipped can take work again.
+    async fn skipped_host_freed(&self, last: &Room) {
+        if last.skip_hosts.is_empty() {
+            return std::future::pending().await;
+        }
+        self.dispatcher.room_where(|now| last.skip_hosts.iter().any(|host| !now.skip_hosts.contains(host))).await;
+    }
+}

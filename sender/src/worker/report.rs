@@ -1,0 +1,144 @@
+//! Saves outcomes in batches. A save that fails is repeated; the send never is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::trouble::Trouble;
+use crate::db::Db;
+use crate::model::{Report, Totals, Verdict};
+
+const MAX_BATCH: usize = 1000;
+/// With this many results unsaved the lanes stop claiming, which bounds both memory and what a crash repeats.
+const MAX_UNSAVED: usize = 5000;
+/// How soon to offer again a result whose rows a caller's transaction had locked.
+const OFFER_AGAIN_AFTER: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Reporter {
+    queue: mpsc::UnboundedSender<Report>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Default)]
+struct State {
+    unsaved: usize,
+    failing: bool,
+    totals: Totals,
+}
+
+impl State {
+    fn is_keeping_up(&self) -> bool {
+        !self.failing && self.unsaved < MAX_UNSAVED
+    }
+}
+
+impl Reporter {
+    pub fn start(db: &Arc<Db>) -> (Self, AbortOnDropHandle<()>) {
+        let (queue, reports) = mpsc::unbounded_channel();
+        let state = watch::Sender::default();
+        let task = tokio::spawn(keep_saving(db.clone(), reports, state.clone()));
+        (Self { queue, state }, AbortOnDropHandle::new(task))
+    }
+
+    pub fn submit(&self, report: Report) {
+        self.state.send_modify(|state| {
+            state.unsaved += 1;
+            match report.outcome.verdict {
+                Verdict::Sent => state.totals.sent += 1,
+                Verdict::Rejected | Verdict::DeadToken | Verdict::SuspectToken => state.totals.failed += 1,
+                Verdict::Retry => state.totals.retryable += 1,
+                Verdict::CredentialFault => state.totals.held += 1,
+                Verdict::NotTried => {}
+            }
+        });
+        // This fails only once the shift has been dropped, and then the claim's end covers for it.
+        let _ = self.queue.send(report);
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.state.borrow().totals
+    }
+
+    pub fn unsaved(&self) -> usize {
+        self.state.borrow().unsaved
+    }
+
+    pub fn is_keeping_up(&self) -> bool {
+        self.state.borrow().is_keeping_up()
+    }
+
+    pub async fn keeping_up(&self) {
+        let _ = self.state.subscribe().wait_for(State::is_keeping_up).await;
+    }
+
+    pub async fn all_saved(&self) {
+        let _ = self.state.subscribe().wait_for(|state| state.unsaved == 0).await;
+    }
+}
+
+async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, state: watch::Sender<State>) {
+    let mut trouble = Trouble::new("cannot save results, so not claiming");
+    let mut batch = Vec::new();
+    loop {
+        // What is still in the batch was handed back.
+        let handed_back = batch.len();
+        let patience = if handed_back == 0 { Duration::MAX } else { OFFER_AGAIN_AFTER };
+        if timeout(patience, reports.recv_many(&mut batch, MAX_BATCH)).await == Ok(0) {
+            return;
+        }
+        log(&batch[handed_back..]);
+
+        let reported = loop {
+            match db.report(&batch).await {
+                Ok(reported) => break reported,
+                Err(error) => {
+                    state.send_modify(|state| state.failing = true);
+                    trouble.pause(&error).await;
+                }
+            }
+        };
+        trouble.over();
+        for invalid in &reported.invalid {
+            tracing::error!("bp_report could not read a result: {invalid}");
+        }
+        let offered = batch.len();
+        batch.retain(|report| reported.again.contains(&report.delivery_id));
+        state.send_modify(|state| {
+            state.failing = false;
+            state.unsaved -= offered - batch.len();
+        });
+    }
+}
+
+/// One line for each kind of failure in a batch, however many there are of it.
+fn log(reports: &[Report]) {
+    let mut failures = BTreeMap::new();
+    for Report { delivery_id, provider, host, outcome, .. } in reports {
+        tracing::debug!(provider = &**provider, delivery = delivery_id, "{:?}", outcome.verdict);
+        if let Some(error) = outcome.error {
+            failures.entry((provider, host, outcome.verdict, error)).or_insert((0, &outcome.response)).0 += 1;
+        }
+    }
+    for ((provider, host, verdict, error), (deliveries, response)) in failures {
+        let (provider, host) = (&**provider, Some(host.as_str()).filter(|host| !host.is_empty()));
+        let response: String = response.iter().flat_map(|text| text.chars()).take(300).collect();
+        match verdict {
+            Verdict::CredentialFault => {
+                tracing::error!(
+                    provider,
+                    host,
+                    deliveries,
+                    "held until its key or settings are mended: {error}: {response}"
+                );
+            }
+            // Users remove apps all the time.
+            Verdict::DeadToken => tracing::info!(provider, host, deliveries, "{error}: {response}"),
+            _ => tracing::warn!(provider, host, deliveries, "{error}: {response}"),
+        }
+    }
+}
