@@ -1,0 +1,167 @@
+//! A database of one's own, in the cluster at `DATABASE_URL`.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres::error::DbError;
+use postgres::{Client, Config, NoTls, SimpleQueryMessage};
+use serde_json::Value;
+
+use crate::{PATIENCE, Watched, random_bytes};
+
+pub fn cluster_url() -> String {
+    std::env::var("DATABASE_URL").expect("DATABASE_URL is not set: run this through ./dev")
+}
+
+/// A text as an SQL literal.
+pub fn lit(text: impl ToString) -> String {
+    format!("'{}'", text.to_string().replace('\'', "''"))
+}
+
+/// One connection. Every method but [`Session::error`] panics if its SQL fails.
+pub struct Session {
+    pub client: RefCell<Client>,
+    warnings: Arc<Watched<Vec<DbError>>>,
+}
+
+impl Session {
+    pub fn open(url: &str) -> Self {
+        let warnings = Arc::<Watched<Vec<DbError>>>::default();
+        let (mut config, heard): (Config, _) = (url.parse().unwrap(), warnings.clone());
+        config.notice_callback(move |notice| heard.update(|all| all.push(notice)));
+        // A statement that waits when it should not fails its test, instead of hanging the run.
+        config.options(&format!("-c statement_timeout={} -c client_min_messages=warning", PATIENCE.as_millis()));
+        Self { client: config.connect(NoTls).unwrap().into(), warnings }
+    }
+
+    /// The last statement's result: its column names, then its rows. NULL is empty.
+    #[track_caller]
+    pub fn table(&self, sql: &str) -> Vec<Vec<String>> {
+        let result = self.client.borrow_mut().simple_query(sql);
+        let mut table = Vec::new();
+        for message in result.unwrap_or_else(|error| panic!("{error:?}\nin: {sql:.600}")) {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => {
+                    table = vec![columns.iter().map(|c| c.name().to_owned()).collect()]
+                }
+                SimpleQueryMessage::Row(row) => {
+                    table.push((0..row.len()).map(|i| row.get(i).unwrap_or_default().to_owned()).collect())
+                }
+                _ => {}
+            }
+        }
+        table
+    }
+
+    /// The last statement's rows, as `psql -At` prints them.
+    #[track_caller]
+    pub fn run(&self, sql: &str) -> String {
+        self.table(sql).iter().skip(1).map(|row| row.join("|")).collect::<Vec<_>>().join("\n")
+    }
+
+    #[track_caller]
+    pub fn json(&self, sql: &str) -> Value {
+        serde_json::from_str(&self.run(sql)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> f64 {
+        self.run(sql).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn error(&self, sql: &str) -> DbError {
+        match self.client.borrow_mut().simple_query(sql) {
+            Ok(_) => panic!("this should have failed: {sql:.600}"),
+            Err(error) => error.as_db_error().unwrap().clone(),
+        }
+    }
+
+    /// Waits for a query to give these rows. Postgres has no event for that, so it asks again and again.
+    #[track_caller]
+    pub fn until(&self, sql: &str, expected: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let rows = self.run(sql);
+            if rows == expected {
+                return;
+            }
+            assert!(Instant::now() < deadline, "{sql}\nshould come to:\n{expected}\nbut stays at:\n{rows}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<DbError> {
+        self.warnings.update(std::mem::take)
+    }
+}
+
+/// A database, and a superuser's session in it.
+pub struct Database {
+    pub name: String,
+    session: Session,
+    is_temporary: bool,
+}
+
+impl Database {
+    /// With the extension, and dropped afterwards.
+    pub fn with_extension() -> Self {
+        let database = Self::empty();
+        database.run("CREATE EXTENSION bellpush");
+        database
+    }
+
+    pub fn empty() -> Self {
+        let mut database = Self::named(&format!("test_{}", hex::encode(random_bytes(6))));
+        database.is_temporary = true;
+        database
+    }
+
+    /// Replaces any database of that name, and is kept afterwards.
+    pub fn named(name: &str) -> Self {
+        drop_database(name).run(&format!("CREATE DATABASE {name}"));
+        Self { name: name.to_owned(), session: Session::open(&url_of(name)), is_temporary: false }
+    }
+
+    pub fn url(&self) -> String {
+        url_of(&self.name)
+    }
+
+    pub fn session(&self) -> Session {
+        Session::open(&self.url())
+    }
+
+    /// The URL of a new user who is in these roles and has no other rights.
+    pub fn url_for(&self, roles: &str) -> String {
+        let (user, password) = (format!("user_{}", hex::encode(random_bytes(6))), hex::encode(random_bytes(12)));
+        self.run(&format!("CREATE USER {user} PASSWORD '{password}' IN ROLE {roles}"));
+        format!("postgres://{user}:{password}@{}", self.url().split_once('@').unwrap().1)
+    }
+}
+
+impl std::ops::Deref for Database {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.is_temporary && !std::thread::panicking() {
+            drop_database(&self.name);
+        }
+    }
+}
+
+fn url_of(name: &str) -> String {
+    format!("{}/{name}", cluster_url().rsplit_once('/').unwrap().0)
+}
+
+fn drop_database(name: &str) -> Session {
+    let cluster = Session::open(&cluster_url());
+    cluster.run(&format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"));
+    cluster
+}

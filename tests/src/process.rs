@@ -1,0 +1,111 @@
+//! Programs that a test starts. Each is killed, with its children, when it is dropped.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::Watched;
+
+pub struct Process {
+    child: Child,
+    stdout: Arc<Watched<Stream>>,
+    stderr: Arc<Watched<Stream>>,
+}
+
+#[derive(Default)]
+struct Stream {
+    text: String,
+    ended: bool,
+}
+
+/// How a program ended.
+#[derive(Debug)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Exit {
+    #[track_caller]
+    pub fn success(self) -> Self {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("no JSON in {self:#?}"))
+    }
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let spawned =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        let (stdout, stderr) = (collect(child.stdout.take().unwrap()), collect(child.stderr.take().unwrap()));
+        Self { child, stdout, stderr }
+    }
+
+    pub fn log(&self) -> String {
+        self.stderr.get().text.clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        self.stderr.wait_until(&format!("{text:?} in the log"), |log| log.ended || log.text.contains(text));
+        assert!(self.log().contains(text), "it ended without logging {text:?}");
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Exit {
+        for stream in [&self.stdout, &self.stderr] {
+            stream.wait_until("the program to end", |stream| stream.ended);
+        }
+        Exit { code: self.child.wait().unwrap().code(), stdout: self.stdout.get().text.clone(), stderr: self.log() }
+    }
+
+    #[track_caller]
+    pub fn terminate(self) -> Exit {
+        self.signal(Signal::SIGTERM);
+        self.wait()
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().try_into().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = killpg(self.pid(), Signal::SIGKILL);
+            let _ = self.child.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("--- log of process {} ---\n{:.6000}", self.child.id(), self.log());
+        }
+    }
+}
+
+fn collect(pipe: impl Read + Send + 'static) -> Arc<Watched<Stream>> {
+    let stream = Arc::<Watched<Stream>>::default();
+    let collected = stream.clone();
+    std::thread::spawn(move || {
+        for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+            collected.update(|stream| stream.text += &format!("{}\n", String::from_utf8_lossy(&line)));
+        }
+        collected.update(|stream| stream.ended = true);
+    });
+    stream
+}

@@ -1,0 +1,94 @@
+//! Apple's push service.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use serde_json::json;
+
+use super::crypto::{KEYS, now, verify_jwt};
+use super::server::require;
+use super::service::{Device, Reply, Request, Rules, Service};
+use crate::random_bytes;
+
+pub const KEY_ID: &str = "ABC123DEFG";
+pub const TEAM_ID: &str = "DEF123GHIJ";
+pub const TOPIC: &str = "com.example.app";
+
+#[derive(Default)]
+pub struct Apns {
+    devices: Mutex<HashSet<String>>,
+    /// The JWT that each connection last used, and when it was issued.
+    jwts: Mutex<HashMap<usize, (String, i64)>>,
+}
+
+impl Service<Apns> {
+    pub fn iphone(&self) -> Device {
+        let device = self.iphone_of_the_other_environment();
+        self.rules.devices.lock().unwrap().insert(device.token.clone());
+        device
+    }
+
+    pub fn iphone_of_the_other_environment(&self) -> Device {
+        let token = hex::encode(random_bytes(32));
+        self.device("apns", token.clone(), token)
+    }
+}
+
+fn refusal(status: u16, reason: &str) -> Reply {
+    Reply::new(status, json!({ "reason": reason }))
+}
+
+impl Rules for Apns {
+    fn check(&self, request: &mut Request) -> Result<Reply, Reply> {
+        require(request.is_http2, Reply::new(505, ""))?;
+        require(request.method == "POST", refusal(405, "MethodNotAllowed"))?;
+        request.device = request.path.strip_prefix("/3/device/").ok_or(refusal(404, "BadPath"))?.to_owned();
+        self.check_jwt(request)?;
+        require(self.devices.lock().unwrap().contains(&request.device), refusal(400, "BadDeviceToken"))?;
+
+        let push_type = request.header("apns-push-type").to_owned();
+        let (suffix, max_bytes) = match push_type.as_str() {
+            "alert" | "background" => ("", 4096),
+            "voip" => (".voip", 5120),
+            "liveactivity" => (".push-type.liveactivity", 4096),
+            _ => return Err(refusal(400, "InvalidPushType")),
+        };
+        require(!request.header("apns-topic").is_empty(), refusal(400, "MissingTopic"))?;
+        require(request.header("apns-topic") == format!("{TOPIC}{suffix}"), refusal(400, "DeviceTokenNotForTopic"))?;
+        let priorities: &[&str] = if push_type == "background" { &["5"] } else { &["", "1", "5", "10"] };
+        require(priorities.contains(&request.header("apns-priority")), refusal(400, "BadPriority"))?;
+        let is_a_date =
+            |text: &str| text.is_empty() || text.parse::<i64>().is_ok_and(|time| time == 0 || time > now() - 60);
+        require(is_a_date(request.header("apns-expiration")), refusal(400, "BadExpirationDate"))?;
+        require(request.header("apns-collapse-id").len() <= 64, refusal(400, "BadCollapseId"))?;
+
+        require(request.body.len() <= max_bytes, refusal(413, "PayloadTooLarge"))?;
+        request.payload = serde_json::from_slice(&request.body).unwrap_or_default();
+        let aps = &request.payload["aps"];
+        require(aps.is_object(), refusal(400, "PayloadEmpty"))?;
+        require(
+            push_type != "background" || *aps == json!({ "content-available": 1 }),
+            refusal(400, "InvalidPushType"),
+        )?;
+
+        let id = hex::encode(random_bytes(16));
+        Ok(Reply::new(200, "").header("apns-id", [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-")))
+    }
+}
+
+impl Apns {
+    fn check_jwt(&self, request: &Request) -> Result<(), Reply> {
+        let jwt =
+            request.header("authorization").strip_prefix("bearer ").ok_or(refusal(403, "MissingProviderToken"))?;
+        let (header, claims) = verify_jwt(jwt, &KEYS.apns).map_err(|_| refusal(403, "InvalidProviderToken"))?;
+        require(header["kid"] == KEY_ID && claims["iss"] == TEAM_ID, refusal(403, "InvalidProviderToken"))?;
+        let issued = claims["iat"].as_i64().ok_or(refusal(403, "InvalidProviderToken"))?;
+        require((0..3600).contains(&(now() - issued)), refusal(403, "ExpiredProviderToken"))?;
+
+        let previous = self.jwts.lock().unwrap().insert(request.connection, (jwt.to_owned(), issued));
+        require(
+            previous.is_none_or(|(old, at)| old == jwt || issued - at >= 20 * 60),
+            refusal(429, "TooManyProviderTokenUpdates"),
+        )
+    }
+}

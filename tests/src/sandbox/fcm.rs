@@ -1,0 +1,150 @@
+//! Firebase Cloud Messaging, and the OAuth2 server that grants access to it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use openssl::pkey::{PKey, Private};
+use serde_json::{Value, json};
+
+use super::crypto::{KEYS, base64url, now, verify_jwt};
+use super::server::require;
+use super::service::{Device, Reply, Request, Rules, Service};
+use crate::random_bytes;
+
+const PROJECT: &str = "example-project";
+const EMAIL: &str = "sender@example-project.iam.gserviceaccount.com";
+
+#[derive(Default)]
+pub struct Fcm {
+    devices: Mutex<HashSet<String>>,
+    access_tokens: Mutex<HashSet<String>>,
+}
+
+impl Service<Fcm> {
+    pub fn android(&self) -> Device {
+        let token = format!("{}:APA91b{}", base64url(random_bytes(16)), base64url(random_bytes(96)));
+        self.rules.devices.lock().unwrap().insert(token.clone());
+        self.device("fcm", token.clone(), token)
+    }
+
+    /// The token endpoint, to be scripted and watched like a device.
+    pub fn oauth(&self) -> Device {
+        self.device("fcm", "oauth".to_owned(), String::new())
+    }
+
+    pub fn revoke_access_tokens(&self) {
+        self.rules.access_tokens.lock().unwrap().clear();
+    }
+
+    pub fn service_account(&self, key: &PKey<Private>) -> Value {
+        json!({
+            "type": "service_account",
+            "project_id": PROJECT,
+            "private_key": String::from_utf8(key.private_key_to_pem_pkcs8().unwrap()).unwrap(),
+            "client_email": EMAIL,
+            "token_uri": format!("{}/token", self.url()),
+        })
+    }
+}
+
+impl Fcm {
+    /// An error in Google's form. An empty `code` leaves FCM's own detail out.
+    pub fn error(status: u16, code: &str, message: &str) -> Reply {
+        let detail = json!({ "@type": "type.googleapis.com/google.firebase.fcm.v1.FcmError", "errorCode": code });
+        let details = Vec::from_iter((!code.is_empty()).then_some(detail));
+        Reply::new(status, json!({ "error": { "code": status, "message": message, "details": details } }))
+    }
+
+    fn grant(&self, request: &Request) -> Result<Reply, Reply> {
+        let refusal = |error: &str| Reply::new(400, json!({ "error": error }));
+        let form: HashMap<_, _> = form_urlencoded::parse(&request.body).collect();
+        let field = |name: &str| form.get(name).map_or("", AsRef::as_ref);
+        require(request.header("content-type") == "application/x-www-form-urlencoded", refusal("invalid_request"))?;
+        require(
+            field("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer",
+            refusal("unsupported_grant_type"),
+        )?;
+
+        let (_, claims) = verify_jwt(field("assertion"), &KEYS.fcm).map_err(|_| refusal("invalid_grant"))?;
+        let [issued, expiry] = ["iat", "exp"].map(|name| claims[name].as_i64().unwrap_or_default());
+        let is_timely = issued <= now() && now() < expiry && expiry - issued <= 3600;
+        require(
+            is_timely && claims["iss"] == EMAIL && claims["aud"] == format!("{}/token", request.origin),
+            refusal("invalid_grant"),
+        )?;
+        let scopes =
+            ["firebase.messaging", "cloud-platform"].map(|scope| format!("https://www.googleapis.com/auth/{scope}"));
+        require(scopes.iter().any(|scope| claims["scope"] == *scope), refusal("invalid_scope"))?;
+
+        let token = format!("ya29.{}", base64url(random_bytes(48)));
+        self.access_tokens.lock().unwrap().insert(token.clone());
+        Ok(Reply::new(200, json!({ "access_token": token, "expires_in": 3599, "token_type": "Bearer" })))
+    }
+}
+
+impl Rules for Fcm {
+    fn check(&self, request: &mut Request) -> Result<Reply, Reply> {
+        require(request.method == "POST", Reply::new(404, "Not Found"))?;
+        if request.path == "/token" {
+            request.device = "oauth".to_owned();
+            return self.grant(request);
+        }
+        request.payload = serde_json::from_slice::<Value>(&request.body).unwrap_or_default()["message"].clone();
+        request.device = request.payload["token"].as_str().unwrap_or_default().to_owned();
+
+        let token = request.header("authorization").strip_prefix("Bearer ").unwrap_or_default();
+        require(
+            self.access_tokens.lock().unwrap().contains(token),
+            Fcm::error(401, "", "Invalid authentication credentials."),
+        )?;
+        require(
+            request.path == format!("/v1/projects/{PROJECT}/messages:send"),
+            Fcm::error(403, "", "Permission denied."),
+        )?;
+        check_message(&request.payload)?;
+        require(
+            self.devices.lock().unwrap().contains(&request.device),
+            Fcm::error(404, "UNREGISTERED", "Requested entity was not found."),
+        )?;
+        Ok(Reply::new(
+            200,
+            json!({ "name": format!("projects/{PROJECT}/messages/0:{}", hex::encode(random_bytes(8))) }),
+        ))
+    }
+}
+
+fn check_message(message: &Value) -> Result<(), Reply> {
+    let invalid = |why: &str| Fcm::error(400, "INVALID_ARGUMENT", why);
+    let members = |pointer: &str| message.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
+    for (pointer, known) in [
+        ("", "token notification data android apns webpush fcm_options"),
+        ("/notification", "title body image"),
+        ("/android", "priority ttl collapse_key notification data restricted_package_name fcm_options direct_boot_ok"),
+        ("/android/notification", "title body icon color sound tag click_action channel_id notification_count image"),
+        ("/apns", "headers payload fcm_options"),
+    ] {
+        require(
+            members(pointer).all(|(key, _)| known.split(' ').any(|name| name == key)),
+            invalid(&format!("Unknown name in {pointer}")),
+        )?;
+    }
+
+    let mut strings = members("/data").chain(members("/notification")).chain(members("/apns/headers"));
+    require(strings.all(|(_, value)| value.is_string()), invalid("Invalid value (TYPE_STRING)"))?;
+    let is_reserved = |key: &str| {
+        ["from", "message_type", "notification"].contains(&key) || key.starts_with("google") || key.starts_with("gcm")
+    };
+    require(!members("/data").any(|(key, _)| is_reserved(key)), invalid("Invalid data payload key"))?;
+    let sizes = members("/data")
+        .chain(members("/notification"))
+        .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len));
+    require(sizes.sum::<usize>() <= 4096, invalid("Android message is too big"))?;
+
+    let android = &message["android"];
+    require(
+        android["priority"].is_null() || android["priority"] == "HIGH" || android["priority"] == "NORMAL",
+        invalid("Invalid priority"),
+    )?;
+    let seconds = android["ttl"].as_str().and_then(|ttl| ttl.strip_suffix('s')?.parse::<u32>().ok());
+    require(android["ttl"].is_null() || seconds.is_some_and(|seconds| seconds <= 2_419_200), invalid("Invalid ttl"))
+}

@@ -1,0 +1,134 @@
+//! TLS and HTTP for a stand-in.
+
+use std::pin::{Pin, pin};
+use std::time::Instant;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::{Response, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use openssl::ssl::{AlpnError, Ssl, SslAcceptor, SslMethod, select_next_proto};
+use serde_json::Value;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_openssl::SslStream;
+
+use super::crypto::KEYS;
+use super::service::{Fate, Order, Reply, Request, Rules, Service};
+
+pub async fn accept<R: Rules>(listener: std::net::TcpListener, service: Service<R>) -> Result<()> {
+    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?;
+    tls.set_private_key(&KEYS.tls)?;
+    tls.set_certificate(&KEYS.certificate)?;
+    let ledger = service.ledger.clone();
+    tls.set_alpn_select_callback(move |_, offered| {
+        let spoken: &[u8] = if ledger.get().only_http1 { b"\x08http/1.1" } else { b"\x02h2\x08http/1.1" };
+        select_next_proto(spoken, offered).ok_or(AlpnError::NOACK)
+    });
+    let tls = tls.build();
+
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
+    for connection in 0.. {
+        let (socket, ssl, service) = (listener.accept().await?.0, Ssl::new(tls.context())?, service.clone());
+        tokio::spawn(async move {
+            // A client that hangs up is nothing to report.
+            let _ = serve(socket, ssl, connection, &service).await;
+            service.ledger.update(|ledger| ledger.closed_connections += 1);
+        });
+    }
+    Ok(())
+}
+
+async fn serve<R: Rules>(socket: TcpStream, ssl: Ssl, connection: usize, service: &Service<R>) -> Result<()> {
+    socket.set_nodelay(true)?;
+    let socket = socket.into_std()?;
+    let raw = socket.try_clone()?;
+    let mut stream = SslStream::new(ssl, TcpStream::from_std(socket)?)?;
+    Pin::new(&mut stream).accept().await?;
+
+    let mut orders = service.orders.subscribe();
+    let answer = service_fn(|request| answer(request, connection, service.clone()));
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http2().max_concurrent_streams(service.ledger.get().max_streams.unwrap_or(100));
+    let mut serving = pin!(http.serve_connection(TokioIo::new(stream), answer));
+    loop {
+        tokio::select! {
+            biased;
+            _ = orders.changed() => {}
+            _ = &mut serving => return Ok(()),
+        }
+        if *orders.borrow() == Order::Freeze {
+            tokio::io::copy(&mut TcpStream::from_std(raw)?, &mut tokio::io::sink()).await?;
+            return Ok(());
+        }
+        serving.as_mut().graceful_shutdown();
+    }
+}
+
+async fn answer<R: Rules>(
+    request: hyper::Request<Incoming>,
+    connection: usize,
+    service: Service<R>,
+) -> Result<Response<Full<Bytes>>, h2::Error> {
+    let (head, body) = request.into_parts();
+    let mut request = Request {
+        body: body.collect().await.map_err(|_| h2::Reason::CANCEL)?.to_bytes().into(),
+        at: Instant::now(),
+        connection,
+        is_http2: head.version == Version::HTTP_2,
+        method: head.method.to_string(),
+        origin: service.url(),
+        path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+        headers: head
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+            .collect(),
+        device: String::new(),
+        payload: Value::Null,
+        fate: Fate::Stalled,
+    };
+    let checked = match request.headers.len() == head.headers.len() {
+        true => service.rules.check(&mut request),
+        false => Err(Reply::new(400, r#"{"reason":"DuplicateHeaders"}"#)),
+    };
+
+    let mut recoveries = service.recoveries.subscribe();
+    let (mut reply, position) = service.ledger.update(|ledger| {
+        let reply = checked
+            .clone()
+            .map_or_else(|refusal| refusal, |acceptance| ledger.scripted(&request.device).unwrap_or(acceptance));
+        request.fate = match reply {
+            Reply::Http { status: 200..=299, .. } => Fate::Accepted,
+            Reply::Http { status, .. } => Fate::Refused(status),
+            Reply::Stall => Fate::Stalled,
+            Reply::Reset | Reply::RefuseStream => Fate::Reset,
+        };
+        ledger.requests.push(request);
+        (reply, ledger.requests.len() - 1)
+    });
+    if let (Reply::Stall, Ok(acceptance)) = (&reply, checked) {
+        let _ = recoveries.changed().await;
+        service.ledger.update(|ledger| ledger.requests[position].fate = Fate::Accepted);
+        reply = acceptance;
+    }
+
+    match reply {
+        Reply::Http { status, headers, body } => {
+            let response =
+                headers.into_iter().fold(Response::builder(), |response, (name, value)| response.header(name, value));
+            Ok(response.status(status).body(body.into()).unwrap())
+        }
+        Reply::RefuseStream => Err(h2::Reason::REFUSED_STREAM.into()),
+        Reply::Reset | Reply::Stall => Err(h2::Reason::INTERNAL_ERROR.into()),
+    }
+}
+
+/// `Err(refusal)` unless `holds`.
+pub fn require(holds: bool, refusal: Reply) -> Result<(), Reply> {
+    if holds { Ok(()) } else { Err(refusal) }
+}

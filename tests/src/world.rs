@@ -1,0 +1,124 @@
+//! A database, a sandbox, and a config that points the real binary at both.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+use toml::{Table, Value};
+
+use crate::database::{Database, lit};
+use crate::process::{Exit, Process};
+use crate::sandbox::{Device, Sandbox};
+
+pub struct World {
+    pub sandbox: Sandbox,
+    pub db: Database,
+    pub directory: TempDir,
+    config: RefCell<Table>,
+}
+
+/// Where `./dev` has built the sender: beside this program, or one directory up from a test.
+pub fn binary() -> PathBuf {
+    let this = std::env::current_exe().unwrap();
+    this.ancestors()
+        .skip(1)
+        .take(2)
+        .map(|directory| directory.join("bellpush"))
+        .find(|path| path.is_file())
+        .expect("run this through ./dev")
+}
+
+impl Default for World {
+    /// The sender logs in with its own role and no more.
+    fn default() -> Self {
+        let db = Database::with_extension();
+        let url = db.url_for("bellpush_sender");
+        Self::around(db, &url)
+    }
+}
+
+impl World {
+    pub fn around(db: Database, sender_url: &str) -> Self {
+        let (sandbox, directory) = (Sandbox::default(), TempDir::new().unwrap());
+        let config = sandbox.write_keys(directory.path()).into();
+        let world = Self { sandbox, db, directory, config };
+        world.set("database_url", sender_url);
+        world
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.directory.path().join("bellpush.toml")
+    }
+
+    /// Sets a dotted key in the config, for the commands started after.
+    pub fn set(&self, key: &str, value: impl Into<Value>) {
+        self.edit(key, |table, name| drop(table.insert(name.to_owned(), value.into())));
+    }
+
+    pub fn unset(&self, key: &str) -> Value {
+        self.edit(key, |table, name| table.remove(name).unwrap())
+    }
+
+    pub fn replace_config(&self, text: &str) {
+        self.config.replace(text.parse().unwrap());
+        std::fs::write(self.config_path(), text).unwrap();
+    }
+
+    fn edit<T>(&self, key: &str, change: impl FnOnce(&mut Table, &str) -> T) -> T {
+        let mut config = self.config.borrow_mut();
+        let mut names: Vec<&str> = key.split('.').collect();
+        let last = names.pop().unwrap();
+        let table = names
+            .into_iter()
+            .fold(&mut *config, |table, name| table.entry(name).or_insert(Table::new().into()).as_table_mut().unwrap());
+        let result = change(table, last);
+        std::fs::write(self.config_path(), config.to_string()).unwrap();
+        result
+    }
+
+    /// A program run in the config's directory. All but loopback goes to a proxy that is not there,
+    /// so that no mistake of a test's can reach a real service.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.directory.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "127.0.0.1");
+        // Reading the system's hundreds of roots would be most of what a short-lived sender does.
+        command.env("SSL_CERT_FILE", "/dev/null");
+        command
+    }
+
+    pub fn start(&self, args: &[&str]) -> Process {
+        Process::start(self.program(binary()).args(args))
+    }
+
+    #[track_caller]
+    pub fn bellpush(&self, args: &[&str]) -> Exit {
+        self.start(args).wait()
+    }
+
+    /// `bellpush run`, once it is listening.
+    #[track_caller]
+    pub fn sender(&self) -> Process {
+        let sender = self.start(&["run"]);
+        sender.wait_for_log("listening for commits");
+        sender
+    }
+
+    #[track_caller]
+    pub fn drain(&self) -> Exit {
+        self.bellpush(&["drain"]).success()
+    }
+
+    /// Registers the device, and its provider, so that jobs can be made before any sender has run.
+    pub fn register(&self, user: impl ToString, device: Device) -> Device {
+        self.db.run(&format!(
+            "SELECT bp_add_provider('{provider}') WHERE '{provider}' NOT IN (SELECT key FROM bp_provider);
+             SELECT bp_register_device({}, '{provider}', {})",
+            lit(user),
+            lit(&device.token),
+            provider = device.provider
+        ));
+        device
+    }
+}

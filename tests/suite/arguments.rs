@@ -1,0 +1,192 @@
+//! Each limit and each bad argument has its own error, and writes nothing.
+
+use crate::prelude::*;
+
+/// The call, its SQLSTATE, the argument that it names, and part of its message or hint.
+const MISTAKES: &[(&str, &str, &str, &str)] = &[
+    ("bp_notify(NULL, 'Hi')", "BP001", "user_id", "user_id is missing"),
+    ("bp_notify('', 'Hi')", "BP001", "user_id", "user_id is missing"),
+    ("bp_notify(1.5, 'Hi')", "BP002", "user_id", "a whole number"),
+    ("bp_notify(ROW(1, 2), 'Hi')", "BP002", "user_id", "cannot be the record"),
+    ("bp_notify(ARRAY[1], 'Hi')", "BP002", "user_id", "cannot be the integer[]"),
+    ("bp_notify('1'::jsonb, 'Hi')", "BP002", "user_id", "cannot be the jsonb"),
+    ("bp_notify(true, 'Hi')", "BP002", "user_id", "cannot be the boolean"),
+    ("bp_notify(repeat('é', 128), 'Hi')", "BP003", "user_id", "256 bytes, and the limit is 255"),
+    ("bp_notify(1)", "BP001", "title", "title is missing"),
+    ("bp_notify(1, ' ')", "BP001", "title", "title is missing"),
+    (
+        r#"bp_notify(1, channels => '{inApp,push}', options => '{"silent": true}')"#,
+        "BP001",
+        "title",
+        "title is missing",
+    ),
+    ("bp_notify(1, repeat('x', 4097))", "BP003", "title", "the limit is 4096"),
+    ("bp_notify(1, 'Hi', repeat('x', 262145))", "BP003", "body", "the limit is 262144"),
+    ("bp_notify(1, 'Hi', url => repeat('x', 4097))", "BP003", "url", "the limit is 4096"),
+    ("bp_notify(1, 'Hi', data => '[1]')", "BP002", "data", "must be a JSON object, not a JSON array"),
+    (r#"bp_notify(1, 'Hi', data => to_jsonb('{"a": 1}'::text))"#, "BP002", "data", "encoded as JSON twice"),
+    (
+        "bp_notify(1, 'Hi', data => jsonb_build_object('a', repeat('x', 262136)))",
+        "BP003",
+        "data",
+        "the limit is 262144",
+    ),
+    (
+        r#"bp_notify(1, 'Hi', data => (repeat('{"a":', 33) || 1 || repeat('}', 33))::jsonb)"#,
+        "BP003",
+        "data",
+        "32 levels",
+    ),
+    ("bp_notify(1, 'Hi', type => repeat('x', 256))", "BP003", "type", "the limit is 255"),
+    ("bp_notify(1, 'Hi', channels => '{mail}')", "BP002", "channels", r#"cannot be "mail". Use inApp or push."#),
+    ("bp_notify(1, 'Hi', channels => '{NULL}')", "BP002", "channels", "cannot be NULL"),
+    ("bp_notify(1, 'Hi', channels => '{}')", "BP001", "channels", "channels is missing"),
+    ("bp_notify(1, 'Hi', channels => '{email}')", "BP007", "channels", "not supported"),
+    ("bp_notify(1, 'Hi', priority => 'urgent')", "BP002", "priority", "Use high, normal or low."),
+    ("bp_notify(1, 'Hi', send_at => now())", "BP007", "send_at", "not supported"),
+    ("bp_notify(1, 'Hi', ttl => '0')", "BP002", "ttl", "above zero"),
+    ("bp_notify(1, 'Hi', ttl => '366 days')", "BP002", "ttl", "up to 365 days"),
+    ("bp_notify(1, 'Hi', collapse_key => repeat('x', 256))", "BP003", "collapse_key", "the limit is 255"),
+    ("bp_notify(1, 'Hi', idempotency_key => repeat('x', 256))", "BP003", "idempotency_key", "the limit is 255"),
+    ("bp_notify(1, 'Hi', idempotency_key => '')", "BP001", "idempotency_key", "neither NULL nor empty"),
+    ("bp_notify(1, 'Hi', cancel_key => repeat('x', 256))", "BP003", "cancel_key", "the limit is 255"),
+    ("bp_notify(1, 'Hi', options => '7')", "BP002", "options", "must be a JSON object"),
+    (
+        "bp_notify(1, 'Hi', options => jsonb_build_object('image', repeat('x', 262144)))",
+        "BP003",
+        "options",
+        "the limit is 262144",
+    ),
+    ("bp_register_device(1, 'APNS', 'aa')", "BP002", "provider", "Use web-push, apns, fcm or custom"),
+    ("bp_register_device(1, 'apns:', 'aa')", "BP002", "provider", "as in apns:sandbox"),
+    ("bp_register_device(1, NULL, 'aa')", "BP001", "provider", "provider is missing"),
+    ("bp_register_device(1, 'expo', 'aa')", "BP007", "provider", "not supported"),
+    ("bp_register_device(1, 'apns', NULL)", "BP001", "token", "token is missing"),
+    ("bp_register_device(1, 'fcm', repeat('a', 4097))", "BP003", "token", "the limit is 4096"),
+    (
+        r#"bp_register_device(1, 'apns', 'aa', '{"name": "x"}')"#,
+        "BP004",
+        "options",
+        "Use label, onInvalid or registeredAt.",
+    ),
+    (
+        "bp_register_device(1, 'apns', 'aa', jsonb_build_object('label', repeat('x', 256)))",
+        "BP003",
+        "options.label",
+        "the limit is 255",
+    ),
+    (
+        r#"bp_register_device(1, 'apns', 'aa', '{"registeredAt": "01/02/2024"}')"#,
+        "BP002",
+        "options.registeredAt",
+        "ISO 8601",
+    ),
+    (
+        r#"bp_register_device(1, 'apns', 'aa', '{"registeredAt": "2024-13-45"}')"#,
+        "BP002",
+        "options.registeredAt",
+        "ISO 8601",
+    ),
+    ("bp_unregister_device(NULL, 'custom', 'token-1-1')", "BP001", "user_id", "user_id is missing"),
+    ("bp_remove_devices(1, NULL)", "BP001", "ids", "ids is missing"),
+    ("bp_cancel(1, NULL)", "BP001", "cancel_key", "cancel_key is missing"),
+    ("bp_cancel_all(NULL)", "BP001", "cancel_key", "cancel_key is missing"),
+    ("bp_redrive(NULL)", "BP001", "job_ids", "job_ids is missing"),
+    (r#"bp_redrive_all('{"providers": []}')"#, "BP004", "options", "Use provider or since."),
+    (r#"bp_redrive_all('{"provider": "apple"}')"#, "BP002", "options.provider", "Use web-push"),
+    ("bp_backoff(0)", "BP002", "attempt", "from 1"),
+    ("bp_backoff(1, 'eager')", "BP006", "policy", "bp_define_retry_policy"),
+    ("bp_define_retry_policy('p', 0, '{1 s}')", "BP002", "max_attempts", "from 1 to 1000"),
+    ("bp_define_retry_policy('p', 2, '{}')", "BP001", "backoff", "backoff is missing"),
+    ("bp_define_retry_policy('p', 2, '{-1 s}')", "BP002", "backoff", "from 0 to 30 days"),
+    ("bp_define_retry_policy('p', 2, '{NULL}')", "BP002", "backoff", "from 0 to 30 days"),
+    ("bp_define_retry_policy('p', 2, '{1 s}', 20)", "BP002", "jitter", "from 0 to 1"),
+    ("bp_add_provider('gcm')", "BP002", "key", "Use web-push"),
+    (r#"bp_add_provider('fcm', '{"retryPolicy": "eager"}')"#, "BP006", "options.retryPolicy", "unknown retry policy"),
+    ("bp_set('colour', 'on')", "BP002", "name", "wake"),
+    ("bp_set('wake', 'maybe')", "BP002", "value", "Use on or off."),
+    ("bp_claim('fcm')", "BP006", "provider", "bp_add_provider"),
+    ("bp_claim('custom', 0)", "BP002", "max_jobs", "from 1 to 10000"),
+    ("bp_claim('custom', 1, '0')", "BP002", "visibility_timeout", "above zero"),
+    (r#"bp_claim('custom', options => '{"jobIds": ["x"]}')"#, "BP002", "options", "ids as digits"),
+    ("bp_report('{}')", "BP002", "results", "must be a JSON array"),
+];
+
+/// The same for the options of `bp_notify`.
+const OPTION_MISTAKES: &[(&str, &str, &str, &str)] = &[
+    (r#"{"imageUrl": "x"}"#, "BP004", "options", r#"unknown key "imageUrl" in options. Use actions, apns, badge,"#),
+    (r#"{"silent": "yes"}"#, "BP002", "options.silent", "Use a JSON boolean."),
+    (r#"{"badge": -1}"#, "BP002", "options.badge", "a whole number from 0"),
+    (r#"{"badge": 1.5}"#, "BP002", "options.badge", "a whole number from 0"),
+    (r#"{"badge": "3"}"#, "BP002", "options.badge", "Use a JSON number"),
+    (r#"{"badge": "unread"}"#, "BP007", "options.badge", "not supported"),
+    (r#"{"email": {}}"#, "BP007", "options", "not supported"),
+    (r#"{"onInvalid": "ignore"}"#, "BP002", "options.onInvalid", "Use raise or skip."),
+    (r#"{"replace": true}"#, "BP001", "cancel_key", "needs a cancel_key"),
+    (r#"{"providers": []}"#, "BP001", "options.providers", "missing"),
+    (r#"{"providers": ["ios"]}"#, "BP002", "options.providers", "Use web-push"),
+    (r#"{"actions": ["open"]}"#, "BP002", "options.actions", "must be a JSON object"),
+    (r#"{"actions": [{"action": "open"}]}"#, "BP001", "options.actions.title", "missing"),
+    (r#"{"apns": {"payload": {}}}"#, "BP002", "options.apns", "no wrapper"),
+    (r#"{"fcm": {"token": "another"}}"#, "BP002", "options.fcm", "no recipient"),
+    (
+        r#"{"webPush": {"headers": {"Authorization": "x"}}}"#,
+        "BP002",
+        "options.webPush.headers",
+        "Use topic, ttl or urgency.",
+    ),
+    (r#"{"apns": {"headers": {"apns-id": "a\r\nb: c"}}}"#, "BP002", "options.apns.headers", "ASCII characters"),
+];
+
+const EVERYTHING: &str =
+    "SELECT (SELECT count(*) FROM bp_notification), (SELECT count(*) FROM bp_delivery), (SELECT count(*) FROM bp_job),
+                                 (SELECT count(*) FROM bp_device)";
+
+#[test]
+fn each_mistake_has_its_code_its_argument_and_a_hint() {
+    let db = queue_with(1, 1);
+    let plain = MISTAKES.iter().map(|&(call, code, argument, text)| (call.to_owned(), code, argument, text));
+    let options = OPTION_MISTAKES.iter().map(|&(json, code, argument, text)| {
+        (format!("bp_notify(1, 'Hi', options => '{json}')"), code, argument, text)
+    });
+    for (call, code, argument, text) in plain.chain(options) {
+        let error = db.error(&format!("SELECT {call}"));
+        assert_eq!((error.code().code(), error.column()), (code, Some(argument)), "{call}: {error}");
+        assert_has(&format!("{}. {}", error.message(), error.hint().unwrap()), text);
+        assert!(error.message().len() < 200, "{call}");
+    }
+    assert_eq!(db.run(EVERYTHING), "0|0|0|1");
+}
+
+#[test]
+fn a_value_exactly_at_each_limit_is_accepted() {
+    let db = Database::with_extension();
+    let result = db.json(
+        "SELECT bp_add_provider('fcm'), bp_register_device(repeat('u', 255), 'fcm', (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 128) n));
+         SELECT bp_notify(k, repeat('x', 4096), repeat('x', 262144), repeat('x', 4096), jsonb_build_object('a', repeat('x', 262135)),
+                          k, ttl => '365 days', collapse_key => k, idempotency_key => k, cancel_key => k)
+         FROM repeat('u', 255) k",
+    );
+    assert_eq!(result["deliveries"][1]["status"], "queued");
+}
+
+#[test]
+fn on_invalid_skip_warns_instead_and_lets_the_transaction_commit() {
+    let db = queue_with(1, 1);
+    let skip = r#"'{"onInvalid": "skip"}'"#;
+    db.run("BEGIN");
+    let rejected = db.json(&format!("SELECT bp_notify(NULL, 'Hi', options => {skip})"));
+    db.run(r#"SELECT bp_notify(1, 'Hi', options => '{"onInvalid": "skip", "colour": 1}')"#);
+    let imported = db.run(&format!(
+        "SELECT bp_register_device(2, 'apns', t, {skip}) IS NOT NULL FROM unnest('{{aa,(null),bb}}'::text[]) t"
+    ));
+    db.run("COMMIT");
+
+    assert_eq!(rejected, json!({ "outcome": "rejected", "error": "user_id is missing", "deliveries": [] }));
+    assert_eq!(imported, "t\nf\nt");
+    let warnings = db.take_warnings();
+    let summary: Vec<_> =
+        warnings.iter().map(|warning| (warning.severity(), warning.code().code(), warning.hint().is_some())).collect();
+    assert_eq!(summary, ["BP001", "BP004", "BP005"].map(|code| ("WARNING", code, true)));
+    assert_eq!(db.run(EVERYTHING), "0|0|0|3");
+}

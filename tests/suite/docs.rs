@@ -1,0 +1,142 @@
+//! The manual's examples run, and its references are complete.
+
+use std::path::{Path, PathBuf};
+
+use bellpush_tests::process::Process;
+
+use crate::prelude::*;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap()
+}
+
+fn files(directory: &str, extension: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(root().join(directory)).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+fn pages() -> Vec<PathBuf> {
+    [files(".", "md"), files("docs", "md")].concat()
+}
+
+/// Each fenced block's tag and text.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+/// Runs a page from top to bottom, for a user `me` with a device on each service. A `json` block is
+/// the result of the SQL before it, and `json PROVIDER` is part of what that provider was sent.
+fn run_page(page: &str) {
+    let db = if page.contains("```sql\nCREATE EXTENSION") { Database::empty() } else { Database::with_extension() };
+    let url = db.url();
+    let world = World::around(db, &url);
+    let sandbox = &world.sandbox;
+    let mut devices = Vec::new();
+    if page.contains(" me ") || page.contains("'me'") {
+        devices.extend(
+            [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
+                .map(|device| world.register("me", device)),
+        );
+    }
+    let vapid_key = world.unset("providers.web-push.private_key");
+    world.set("providers.web-push.private_key", vapid_key.clone());
+    let shell = |line: &str, config: &str| {
+        let mut command = world.program("sh");
+        command.arg("-c").arg(line.replacen("bellpush", &lit(binary().display()), 1));
+        command
+            .env("BELLPUSH_CONFIG", config)
+            .env("DATABASE_URL", &url)
+            .env("VAPID_PRIVATE_KEY", vapid_key.as_str().unwrap());
+        Process::start(&mut command).wait().success();
+    };
+
+    let mut result = String::new();
+    for (tag, text) in blocks(page) {
+        match tag.split_once(' ').unwrap_or((tag, "")) {
+            ("sql", _) => result = world.db.run(text),
+            ("json", "") => assert_eq!(
+                serde_json::from_str::<Value>(&result).unwrap(),
+                serde_json::from_str::<Value>(text).unwrap()
+            ),
+            ("json", provider) => {
+                world.drain();
+                let sent = devices
+                    .iter()
+                    .find(|device| device.provider == provider)
+                    .unwrap()
+                    .wait_for(1, Fate::Accepted)
+                    .payload;
+                for (key, value) in serde_json::from_str::<Value>(text).unwrap().as_object().unwrap() {
+                    assert_eq!(&sent[key], value);
+                }
+            }
+            ("toml", _) => {
+                // These name the real services, so they get an empty queue: the keys load, and nothing is dialled.
+                let unused = Database::with_extension();
+                std::fs::write(world.directory.path().join("example.toml"), text).unwrap();
+                shell(&format!("DATABASE_URL={} bellpush drain", unused.url()), "example.toml");
+            }
+            ("sh", _) => {
+                for line in text.lines().filter(|line| line.starts_with("bellpush ")) {
+                    shell(line, if line.starts_with("bellpush init") { "new.toml" } else { "bellpush.toml" });
+                }
+            }
+            ("text", _) => {}
+            _ => panic!("no test runs a {tag} block"),
+        }
+    }
+    if !devices.is_empty() {
+        world.drain();
+        assert_eq!(world.db.run("SELECT error, response FROM bp_delivery WHERE error IS NOT NULL"), "");
+    }
+}
+
+#[test]
+fn every_example_runs_and_gives_what_the_page_shows() {
+    assert!(pages().len() > 5);
+    for path in pages() {
+        eprintln!("{}", path.display());
+        run_page(&read(path));
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for path in pages() {
+        for link in read(&path).split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = read(if file.is_empty() { path.clone() } else { path.with_file_name(file) });
+            let mut anchors = target
+                .lines()
+                .filter_map(|line| line.strip_prefix('#'))
+                .map(|heading| heading.trim_matches(['#', ' ']).to_lowercase().replace(' ', "-"));
+            assert!(anchor.is_empty() || anchors.any(|found| found == anchor), "{link} in {}", path.display());
+        }
+    }
+}
+
+#[test]
+fn every_public_name_and_every_error_code_of_the_sender_is_in_the_manual() {
+    let db = Database::with_extension();
+    let reference = read("docs/sql.md");
+    let names = db.run("SELECT proname FROM pg_proc WHERE proname ~ '^bp_' UNION SELECT relname FROM pg_class WHERE relname ~ '^bp_' AND relkind <> 'i'");
+    names.lines().for_each(|name| assert!(reference.contains(&format!("`{name}")), "{name}"));
+
+    let source: String = ["providers", "net", "worker"]
+        .iter()
+        .flat_map(|module| files(&format!("sender/src/{module}"), "rs"))
+        .map(read)
+        .collect();
+    let after_verdicts = source.split("(Verdict::").skip(1);
+    let codes: Vec<&str> = after_verdicts
+        .filter_map(|rest| rest.split_once(", ")?.1.strip_prefix('"')?.split('"').next())
+        .filter(|code| !code.is_empty())
+        .collect();
+    let retries = read("docs/retries.md");
+    assert!(codes.len() > 20);
+    codes.iter().for_each(|code| assert!(retries.contains(&format!("`{code}`")), "{code}"));
+}

@@ -1,0 +1,100 @@
+//! Black-box tests: real Postgres, the real binary, and the sandbox. Run them with `./dev test`.
+
+mod arguments;
+mod claims;
+mod commands;
+mod config;
+mod connections;
+mod delivery;
+mod devices;
+mod docs;
+mod doorbell;
+mod firefox;
+mod holds;
+mod install;
+mod isolation;
+mod lifecycle;
+mod notify;
+mod payloads;
+mod plans;
+mod replies;
+mod retries;
+
+mod prelude {
+    pub use bellpush_tests::PATIENCE;
+    pub use bellpush_tests::database::{Database, Session, lit};
+    pub use bellpush_tests::sandbox::{Device, Fate, Reply};
+    pub use bellpush_tests::world::{World, binary};
+    pub use serde_json::{Value, json};
+
+    pub const PUSHES: &str = "SELECT status, error FROM bp_delivery WHERE channel = 'push' ORDER BY id";
+    pub const PUSH_COUNTS: &str =
+        "SELECT status, count(*) FROM bp_delivery WHERE channel = 'push' GROUP BY 1 ORDER BY 1";
+    pub const JOB_COUNT: &str = "SELECT count(*) FROM bp_job";
+    /// Makes every backoff and every claim run out.
+    pub const TIME_PASSES: &str = "UPDATE bp_job SET run_at = now() WHERE status = 'pending'";
+
+    /// For tests of the SQL alone: the provider `custom`, and users 1 to `users`, each with these many devices.
+    pub fn queue_with(users: usize, devices: usize) -> Database {
+        let db = Database::with_extension();
+        db.run(&format!(
+            "SELECT bp_add_provider('custom');
+             SELECT count(bp_register_device(u, 'custom', 'token-' || u || '-' || d))
+             FROM generate_series(1, {users}) u, generate_series(1, {devices}) d"
+        ));
+        db
+    }
+
+    pub fn claim(db: &Session) -> Value {
+        db.json("SELECT bp_claim('custom', 100)")
+    }
+
+    /// A result for each delivery of a claim, in order. Each is an outcome's name, or all its fields.
+    pub fn results(claim: &Value, outcomes: &[Value]) -> Vec<Value> {
+        let deliveries = claim["jobs"].as_array().unwrap().iter().flat_map(|job| job["deliveries"].as_array().unwrap());
+        let results = deliveries.zip(outcomes).map(|(delivery, outcome)| {
+            let mut result = if outcome.is_string() { json!({ "outcome": outcome }) } else { outcome.clone() };
+            (result["deliveryId"], result["claim"]) = (delivery["id"].clone(), claim["claim"].clone());
+            result
+        });
+        let results: Vec<Value> = results.collect();
+        assert_eq!(results.len(), outcomes.len(), "too few deliveries in {claim}");
+        results
+    }
+
+    pub fn report(db: &Session, results: &[Value]) -> Value {
+        db.json(&format!("SELECT bp_report({})", lit(json!(results))))
+    }
+
+    /// Claims, and reports these outcomes.
+    pub fn work(db: &Session, outcomes: &[&str]) {
+        let outcomes: Vec<Value> = outcomes.iter().map(|outcome| json!(outcome)).collect();
+        assert_eq!(report(db, &results(&claim(db), &outcomes)), json!({ "again": [], "invalid": [] }));
+    }
+
+    pub fn notify_times(db: &Session, user: &str, times: usize) {
+        db.run(&format!("SELECT count(bp_notify('{user}', 'Number ' || n)) FROM generate_series(1, {times}) n"));
+    }
+
+    pub fn reason(status: u16, reason: &str) -> Reply {
+        Reply::new(status, json!({ "reason": reason }))
+    }
+
+    /// Waits until some session in this database is waiting for a lock.
+    pub fn until_blocked(db: &Session) {
+        db.until(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+            "1",
+        );
+    }
+
+    /// The id of the notification in a push, on any service.
+    pub fn notification_id(payload: &Value) -> String {
+        payload["notificationId"].as_str().or(payload["data"]["notificationId"].as_str()).unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn assert_has(text: &str, part: &str) {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}
