@@ -10,7 +10,8 @@ BEGIN
             format('the provider %s is not supported in this version', kind), 'Use web-push, apns, fcm or custom.');
     ELSIF key !~ '^(web-push|apns|fcm|custom)(:[A-Za-z0-9_.-]+)?$' THEN
         PERFORM @extschema@._bp_fail('invalid', argument,
-            format('%s cannot be %s', argument, @extschema@._bp_quote(key)),
+            -- Anything long is most likely a token in the wrong place.
+            format('%s cannot be %s', argument, CASE WHEN length(key) > 30 THEN 'a token' ELSE @extschema@._bp_quote(key) END),
             'Use web-push, apns, fcm or custom, alone or with a name of letters, digits and "_.-", as in apns:sandbox.');
     END IF;
     RETURN kind;

@@ -25,18 +25,19 @@ $$;
 CREATE OR REPLACE FUNCTION @extschema@._bp_message_options(given jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    options jsonb := @extschema@._bp_shaped('options', given, '{
-        "image": "string", "icon": "string", "badge": "number or string", "sound": "string", "actions": "array",
-        "silent": "boolean", "threadId": "string", "providers": "array", "replace": "boolean", "onInvalid": "string",
-        "webPush": "object", "apns": "object", "fcm": "object", "expo": "object", "email": "object"}'::jsonb);
+    options jsonb;
     item jsonb;
 BEGIN
-    IF options = '{}' THEN
-        RETURN options;
-    ELSIF options ?| ARRAY['expo', 'email'] THEN
+    IF given IS NULL THEN
+        RETURN '{}'::jsonb;
+    ELSIF given ?| ARRAY['expo', 'email'] THEN
         PERFORM @extschema@._bp_fail('unsupported', 'options', 'options.expo and options.email are not supported in this version',
             'Leave them out.');
     END IF;
+    options := @extschema@._bp_shaped('options', given, '{
+        "image": "string", "icon": "string", "badge": "number or string", "sound": "string", "actions": "array",
+        "silent": "boolean", "threadId": "string", "providers": "array", "replace": "boolean", "onInvalid": "string",
+        "webPush": "object", "apns": "object", "fcm": "object"}'::jsonb);
     PERFORM @extschema@._bp_check_choice('options.onInvalid', coalesce(options ->> 'onInvalid', 'raise'), ARRAY['raise', 'skip']);
 
     IF options ->> 'badge' = 'unread' THEN
@@ -114,6 +115,9 @@ BEGIN
     n.title := CASE WHEN btrim(title, E' \t\r\n') <> '' THEN title END;
     n.body := nullif(body, '');
     n.url := nullif(btrim(url, E' \t\r\n'), '');
+    IF n.url LIKE '{%' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'url', 'url cannot be JSON', 'Name the argument: data => ''{…}''.');
+    END IF;
     n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
 
     n.channels := coalesce(@extschema@._bp_channels(channels),

@@ -149,7 +149,7 @@ impl Outcome {
 
 /// `text` without `secret`, nor any long part of it: a reply may quote an endpoint's path alone.
 pub fn redact(text: &str, secret: &str) -> String {
-    let parts = secret.split(['/', '?', '&', '=', '"', ',', ' ']).filter(|part| part.len() >= 16);
+    let parts = secret.split(['/', '?', '&', '=', '"', ',', ' ']).filter(|part| part.len() > 8);
     let whole = Some(secret).filter(|secret| secret.len() >= 8);
     whole.into_iter().chain(parts).fold(text.to_owned(), |text, part| text.replace(part, "[redacted]"))
 }
@@ -202,6 +202,9 @@ pub struct Receipt {
     pub status: SendStatus,
     pub outcome: String,
     pub notification_id: Option<String>,
+    /// Why the outcome is `rejected`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     pub deliveries: Vec<DeliveryReceipt>,
 }
 
@@ -239,7 +242,7 @@ pub struct DeliveryReceipt {
     pub retry_at: Option<String>,
 }
 
-/// How the attempts of one [`Connected::drain`](crate::Connected::drain) went.
+/// How the attempts of one [`Sender::drain`](crate::Sender::drain) went.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -70,7 +70,7 @@ fn main() {
     println!("   In psql (the database stays up until `./dev down`):\n");
     println!("     psql {url}\n     SELECT bp_notify(42, 'Hello');\n     SELECT * FROM bp_status();\n");
     println!("   With real keys (docs/first-push.md has the steps; Web Push needs no account):\n");
-    println!("     ./dev build && target/release/bellpush init\n");
+    println!("     ./dev build && target/release/bellpush init --subject mailto:YOU@YOUR-DOMAIN\n");
     if std::env::args().any(|argument| argument == "--serve") {
         println!("   The sender is still running: what you notify in psql shows here. Ctrl-C ends it.\n");
         demo.serve();

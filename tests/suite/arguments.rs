@@ -23,6 +23,8 @@ const MISTAKES: &[(&str, &str, &str, &str)] = &[
     ("bp_notify(1, repeat('x', 4097))", "BP003", "title", "the limit is 4096"),
     ("bp_notify(1, 'Hi', repeat('x', 262145))", "BP003", "body", "the limit is 262144"),
     ("bp_notify(1, 'Hi', url => repeat('x', 4097))", "BP003", "url", "the limit is 4096"),
+    ("bp_notify(1, 'Hi', 'Body', '{}')", "BP002", "url", "data =>"),
+    ("bp_register_device(1, repeat('ab', 32), 'apns')", "BP002", "provider", "provider cannot be a token."),
     ("bp_notify(1, 'Hi', data => '[1]')", "BP002", "data", "must be a JSON object, not a JSON array"),
     (r#"bp_notify(1, 'Hi', data => to_jsonb('{"a": 1}'::text))"#, "BP002", "data", "encoded as JSON twice"),
     (

@@ -159,3 +159,18 @@ fn a_rust_program_can_send_inline_through_the_library() {
     assert_eq!(receipt.unwrap().status, bellpush::SendStatus::Sent);
     assert_eq!(browser.requests()[0].payload["notification"]["body"], "From Rust");
 }
+
+#[test]
+fn send_leaves_the_workers_retry_policy_alone_and_shows_why_a_call_was_rejected() {
+    let world = world_that_may_notify();
+    world.set("providers.apns.retry_policy", "apple");
+    world.drain();
+    world.unset("providers.apns.retry_policy");
+    let policy = "SELECT retry_policy FROM bp_provider WHERE key = 'apns'";
+
+    let exit = world.bellpush(&["send", "", "Hi", "--options", r#"{"onInvalid": "skip"}"#]);
+    assert_eq!((exit.code, &exit.json()["error"]), (Some(3), &json!("user_id is missing")));
+    assert_eq!(world.db.run(policy), "apple");
+    world.drain();
+    assert_eq!(world.db.run(policy), "default");
+}

@@ -106,13 +106,21 @@ fn files_saved_on_windows_load_from_any_working_directory() {
 }
 
 #[test]
+fn a_config_copied_from_a_web_page_loads() {
+    let world = World::default();
+    std::fs::write(world.config_path(), std::fs::read_to_string(world.config_path()).unwrap().replace(' ', "\u{a0}"))
+        .unwrap();
+    world.drain();
+    assert_eq!(world.db.run("SELECT count(*) FROM bp_provider"), "3");
+}
+
+#[test]
 fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
     let cases: Vec<(&str, toml::Value, &str)> = vec![
         ("databse_url", "x".into(), "unknown key `databse_url`, expected one of `database_url`"),
         ("queue.batchsize", 1.into(), "unknown key `batchsize`, expected one of `batch_size`"),
         ("queue.batch_size", 0.into(), "queue.batch_size must be from 1 to 10000"),
-        ("queue.batch_size", 501.into(), "is above queue.max_batch_size (500)"),
-        ("queue.max_batch_size", "many".into(), "queue.max_batch_size: invalid type"),
+        ("queue.max_batch_size", "many".into(), "expected a whole number"),
         ("queue.poll_interval", 1.into(), "queue.poll_interval: expected a duration"),
         ("queue.visibility_timeout", "0s".into(), "queue.visibility_timeout: expected a duration"),
         ("providers", toml::Table::new().into(), "there is no provider"),
@@ -135,6 +143,8 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
             toml! { env = "APNS_KEY" }.into(),
             "providers.apns.key: the environment variable APNS_KEY is not set",
         ),
+        ("providers.apns.key", toml! { file = "hunter2/Kq-hunter2" }.into(), "file takes a path, not the value"),
+        ("providers.apns.key", toml! { env = "hunter2-Kq" }.into(), "env takes a variable's name"),
         ("providers.apns.key", pem(&KEYS.fcm).into(), "not a P-256 key"),
         ("providers.apns.key", pem(&KEYS.apns)[..150].into(), "only part of one"),
         ("providers.web-push.private_key", base64url(public_point(&KEYS.vapid)).into(), "this is a public key"),
@@ -179,6 +189,9 @@ fn a_broken_or_missing_config_is_explained_without_quoting_it() {
     let broken = world.bellpush(&["run"]).stderr;
     assert_has(&broken, "bellpush.toml: line 2 is not valid TOML");
     assert!(!broken.contains("hunter2"));
+
+    std::fs::write(world.config_path(), "[providers.apns:sandbox]\n").unwrap();
+    assert_has(&world.bellpush(&["run"]).stderr, r#"as in [providers."apns:sandbox"]"#);
 
     std::fs::remove_file(world.config_path()).unwrap();
     assert_has(&world.bellpush(&["run"]).stderr, "create it with `bellpush init`");

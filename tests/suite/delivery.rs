@@ -158,3 +158,17 @@ fn no_log_level_and_no_stored_reply_shows_a_secret_or_a_token() {
     assert_has(&written, "cannot POST /3/device/[redacted]");
     assert_eq!(secrets.iter().find(|secret| written.contains(*secret)), None, "{written}");
 }
+
+#[test]
+fn even_a_short_endpoint_is_kept_out_of_a_stored_reply() {
+    let world = World::default();
+    let mut browser = world.sandbox.web_push.browser();
+    browser.token = browser.token.replace(&browser.name, "s3");
+    world.register(1, browser);
+    notify_times(&world.db, "1", 1);
+    world.drain();
+    assert_eq!(
+        world.db.run("SELECT response FROM bp_delivery WHERE channel = 'push'"),
+        "404 no subscription at /[redacted]"
+    );
+}

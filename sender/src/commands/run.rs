@@ -14,8 +14,8 @@ pub async fn run(config: &Path) -> Result<ExitCode> {
 }
 
 pub async fn drain(config: &Path) -> Result<ExitCode> {
-    let sender = super::load(config)?.connect().await?;
-    super::print_json(&sender.drain(&stop_on_signal()?).await?)?;
+    let stop = stop_on_signal()?;
+    super::print_json(&super::load(config)?.drain(&stop).await?)?;
     Ok(ExitCode::SUCCESS)
 }
 

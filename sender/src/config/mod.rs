@@ -97,14 +97,21 @@ impl Config {
             "there is no {}: create it with `bellpush init`, or name another with --config",
             path.display()
         );
-        let text = read_text(path)?;
+        // What is copied from a web page comes with no-break spaces.
+        let text = read_text(path)?.replace('\u{a0}', " ");
         Self::parse(&text, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
     }
 
     fn parse(text: &str, directory: &Path) -> Result<Self> {
         let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            anyhow!("line {} is not valid TOML: {}", before.split('\n').count(), error.message())
+            let needs_quotes = before.rsplit('\n').next().is_some_and(|line| line.starts_with("[providers."));
+            let fix = if needs_quotes {
+                r#"; a name with a colon goes in quotes, as in [providers."apns:sandbox"]"#
+            } else {
+                ""
+            };
+            anyhow!("line {} is not valid TOML: {}{fix}", before.split('\n').count(), error.message())
         })?;
         table.entry("database_url").or_insert(toml::toml! { env = "DATABASE_URL" }.into());
         for (key, value) in &mut table {
@@ -134,12 +141,6 @@ impl Queue {
     fn check(&self) -> Result<()> {
         ensure!((1..=10_000).contains(&self.max_batch_size), "queue.max_batch_size must be from 1 to 10000");
         ensure!((1..=10_000).contains(&self.batch_size), "queue.batch_size must be from 1 to 10000");
-        ensure!(
-            self.batch_size <= self.max_batch_size,
-            "queue.batch_size ({}) is above queue.max_batch_size ({}): lower the one or raise the other",
-            self.batch_size,
-            self.max_batch_size
-        );
         Ok(())
     }
 }
@@ -190,7 +191,12 @@ impl ProviderConfig {
 
 fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
     serde_path_to_error::deserialize(table).or_else(|error| {
-        let problem = error.inner().message().replace(" field `", " key `");
+        let problem = error
+            .inner()
+            .message()
+            .replace(" field `", " key `")
+            .replace("usize", "a whole number")
+            .replace("f64", "a number");
         match error.path().to_string().as_str() {
             "." => bail!("{problem}"),
             path => bail!("{path}: {problem}"),

@@ -15,7 +15,7 @@ pub fn resolve(key: &str, value: &mut Value, directory: &Path) -> Result<()> {
             let only = table.iter().next().filter(|_| table.len() == 1);
             let text = match only.map(|(source, name)| (source.as_str(), name.as_str())) {
                 Some(("env", Some(name))) => read_variable(name),
-                Some(("file", Some(path))) => read_text(&directory.join(plausible(path)?)),
+                Some(("file", Some(path))) => read_named(directory, path),
                 _ => {
                     return table
                         .iter_mut()
@@ -44,9 +44,17 @@ fn read_variable(name: &str) -> Result<String> {
     }
 }
 
-fn plausible(path: &str) -> Result<&str> {
-    ensure!(!path.contains("PRIVATE KEY"), "file takes a path, not the key itself");
-    Ok(path)
+/// An error names the file, so the same goes for its path.
+fn read_named(directory: &Path, name: &str) -> Result<String> {
+    let path = directory.join(name);
+    let has_extension = path.extension().is_some_and(|extension| extension.len() <= 5) && !name.contains(['@', '\n']);
+    let is_in_a_directory =
+        Path::new(name).parent().is_some_and(|parent| parent.file_name().is_some() && directory.join(parent).is_dir());
+    ensure!(
+        has_extension || is_in_a_directory || path.exists(),
+        "there is no such file: file takes a path, not the value itself"
+    );
+    read_text(&path)
 }
 
 /// Docker's `--env-file` and systemd keep the quotes that a shell would have removed.

@@ -73,12 +73,8 @@ impl Target {
             while let Some(Some(Ok(message))) =
                 closing.run_until_cancelled(poll_fn(|cx| connection.poll_message(cx))).await
             {
-                match message {
-                    AsyncMessage::Notification(notification) => on_notification(notification),
-                    AsyncMessage::Notice(notice) if notice.code().code().starts_with("BP") => {
-                        tracing::warn!("{}", notice.message())
-                    }
-                    _ => {}
+                if let AsyncMessage::Notification(notification) = message {
+                    on_notification(notification);
                 }
             }
             closing.cancel();

@@ -89,6 +89,7 @@ pub struct Reported {
 pub struct Notified {
     pub outcome: String,
     pub notification_id: Option<String>,
+    pub error: Option<String>,
 }
 
 /// The answers of `_bp_arm`, which describes them.
@@ -131,7 +132,7 @@ impl Db {
         Err(Refusal(problem).into())
     }
 
-    pub async fn add_provider(&self, key: &str, retry_policy: &str) -> Result<()> {
+    pub async fn add_provider(&self, key: &str, retry_policy: Option<&str>) -> Result<()> {
         let sql = format!("SELECT {}.bp_add_provider($1, $2)", self.schema);
         let options = json!({ "retryPolicy": retry_policy });
         self.claims.query(&sql, &[(&key, Type::TEXT), (&options, Type::JSONB)]).await.map(drop)

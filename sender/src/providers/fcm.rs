@@ -56,7 +56,7 @@ impl ServiceAccount {
         if text.contains(r#"\"private_key\""#) {
             text = serde_json::from_str(&format!("\"{text}\"")).unwrap_or(text);
         }
-        let json: Value = serde_json::from_str(&text).ok().with_context(|| {
+        let json: Value = serde_json::from_str(&text).with_context(|| {
             format!("this is not a service account's JSON: {WHERE}, and give its path as {{ file = \"...\" }}")
         })?;
         ensure!(

@@ -102,6 +102,10 @@ impl WebPush {
             headers.retain(|(name, _)| name != "topic");
             reply = post(&headers).await?;
         }
+        // However short it is, the path is the subscription's secret.
+        if url.path() != "/" {
+            reply.body = reply.body.replace(url.path(), "/[redacted]");
+        }
         Ok(outcome(reply))
     }
 

@@ -8,7 +8,7 @@ use crate::model::{DeliveryReceipt, Message, Receipt, SendStatus};
 
 impl Connected {
     /// Calls `bp_notify`, makes one attempt at each of its deliveries, and records the outcomes.
-    /// Whatever can be retried stays queued for [`Sender::run`](crate::Sender::run) or [`drain`](Self::drain).
+    /// Whatever can be retried stays queued for [`Sender::run`](crate::Sender::run) or [`Sender::drain`](crate::Sender::drain).
     pub async fn send(&self, message: &Message) -> Result<Receipt> {
         let dispatchers = &self.sender.dispatchers;
         let keys: Vec<&str> = dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
@@ -33,6 +33,7 @@ impl Connected {
         Ok(Receipt {
             status: worst(&deliveries),
             outcome: notified.outcome,
+            error: notified.error,
             notification_id: notified.notification_id,
             deliveries,
         })

@@ -129,7 +129,7 @@ impl<'a> Lane<'a> {
 
     async fn claim(&mut self, room: &Room) -> Result<Found> {
         let (db, queue) = (&self.shift.connected.db, &self.shift.connected.sender.queue);
-        let max_jobs = self.batch_size.min(room.deliveries.div_ceil(self.deliveries_per_job));
+        let max_jobs = self.batch_size.min(queue.max_batch_size).min(room.deliveries.div_ceil(self.deliveries_per_job));
         let cursor = self.cursor.take().filter(|(_, since)| since.elapsed() < CURSOR_LIFETIME);
         let position = cursor.as_ref().map(|(position, _)| position);
         let claim =

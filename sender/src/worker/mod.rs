@@ -47,6 +47,12 @@ pub struct Connected {
     db: Arc<Db>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Worker,
+    Inline,
+}
+
 impl Sender {
     pub fn new(config: &Config) -> Result<Self> {
         let target = Arc::new(Target::parse(&config.database_url).context("database_url")?);
@@ -65,10 +71,24 @@ impl Sender {
         })
     }
 
+    /// Connects for [`Connected::send`]. A provider keeps the retry policy that the workers gave it.
     pub async fn connect(&self) -> Result<Connected> {
+        self.connect_as(Role::Inline).await
+    }
+
+    /// Sends all that is due, and returns when nothing more is, or when `stop` is cancelled.
+    pub async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
+        match stop.run_until_cancelled(self.connect_as(Role::Worker)).await {
+            Some(connected) => connected?.drain(stop).await,
+            None => Ok(Totals::default()),
+        }
+    }
+
+    async fn connect_as(&self, role: Role) -> Result<Connected> {
         let db = Db::open(&self.target, self.schema.as_deref()).await?;
         for dispatcher in &self.dispatchers {
-            let added = db.add_provider(&dispatcher.key, &dispatcher.retry_policy).await;
+            let added =
+                db.add_provider(&dispatcher.key, (role == Role::Worker).then_some(&dispatcher.retry_policy)).await;
             added.with_context(|| format!("providers.{}", dispatcher.key))?;
         }
         Ok(Connected { sender: self.clone(), db: Arc::new(db) })
@@ -79,7 +99,7 @@ impl Sender {
         let mut trouble = Trouble::new("waiting for the database");
         let connecting = async {
             loop {
-                match self.connect().await {
+                match self.connect_as(Role::Worker).await {
                     Err(error) if !error.is::<Refusal>() => trouble.pause(&error).await,
                     done => return done,
                 }
@@ -116,8 +136,7 @@ impl Connected {
         shift.finish(work).await.map(drop)
     }
 
-    /// Sends all that is due, and returns when nothing more is, or when `stop` is cancelled.
-    pub async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
+    async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
         let shift = Shift::start(self, stop);
         let work = async {
             stop.run_until_cancelled(self.tick()).await.transpose()?;

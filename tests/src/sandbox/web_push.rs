@@ -56,7 +56,9 @@ impl Rules for WebPush {
         require(request.method == "POST", refusal(405, "MethodNotAllowed"))?;
         request.device = request.path.trim_start_matches("/push/").to_owned();
         let subscriptions = self.0.lock().unwrap();
-        let subscription = subscriptions.get(&request.device).ok_or(refusal(404, "BadPath"))?;
+        let subscription = subscriptions
+            .get(&request.device)
+            .ok_or(Reply::new(404, format!("no subscription at {}", request.path)))?;
         require(check_vapid(request)? == subscription.vapid_point, refusal(400, "VapidPkHashMismatch"))?;
 
         require(request.header("ttl").parse::<u32>().is_ok_and(|ttl| ttl > 0), refusal(400, "BadTtl"))?;
