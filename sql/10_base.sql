@@ -176,6 +176,26 @@ BEGIN
 END
 $$;
 
+-- A JSON array as an array of text.
+CREATE OR REPLACE FUNCTION @extschema@._bp_texts(value jsonb) RETURNS text[]
+LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT jsonb_array_elements_text(value))
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_except(ids bigint[], unwanted bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(unwanted) ORDER BY 1);
+END
+$$;
+
+-- Whether this transaction may take a row that another has changed since it began. At a stricter
+-- level than READ COMMITTED that would fail it, so work that is only a courtesy is left undone.
+CREATE OR REPLACE FUNCTION @extschema@._bp_sees_latest() RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT current_setting('transaction_isolation') = 'read committed'
+$$;
+
 -- A time given in JSON. Only ISO 8601 is taken, because "01/02/2026" reads differently from one session to the next.
 CREATE OR REPLACE FUNCTION @extschema@._bp_time(argument text, value text) RETURNS timestamptz
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$

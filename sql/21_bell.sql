@@ -1,4 +1,4 @@
--- The doorbell: a commit wakes a sleeping sender.
+-- The doorbell: a commit wakes a sleeping sender. Each provider has one, and so has bp_tick.
 --
 -- A transaction that calls NOTIFY commits under one lock that the whole cluster shares, so ringing
 -- on every commit would halve the throughput of a busy database. Instead a sender holds an advisory
@@ -14,10 +14,12 @@ $$;
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_ring() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bell CONSTANT text := coalesce(NEW.provider, 'tick');
 BEGIN
-    IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(NEW.provider)) THEN
+    IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(bell)) THEN
         IF @extschema@._bp_setting_of('wake') = 'on' THEN
-            PERFORM pg_notify('bellpush', NEW.provider);
+            PERFORM pg_notify('bellpush', bell);
         END IF;
     END IF;
     RETURN NULL;

@@ -2,17 +2,34 @@
 -- always with SKIP LOCKED: that is why no sender waits for a caller, nor a caller for a sender.
 
 COMMENT ON TABLE @extschema@.bp_job IS
-    'Work that is not finished: one job per notification and provider. A finished job is deleted.';
+    'Work that is not finished: one job per notification and provider, and those without a provider for bp_tick. A finished job is deleted.';
 COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of attempts: see bp_redrive.';
 COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
 COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
-COMMENT ON COLUMN @extschema@.bp_job.host IS 'Internal: the Web Push host in whose side queue it waits, if any.';
+COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, forget, rollup or prune.';
+COMMENT ON COLUMN @extschema@.bp_job.key IS 'What a job for bp_tick is about, such as rollup-2026-07-30T15.';
+COMMENT ON COLUMN @extschema@.bp_job.state IS 'Internal: the arguments of a job for bp_tick, and how far it has got.';
+COMMENT ON COLUMN @extschema@.bp_job.queue IS 'Internal: the side queue that it waits in, if any.';
 COMMENT ON COLUMN @extschema@.bp_job.reported IS 'Internal: the deliveries that the current claim has left queued so far.';
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_priority_rank(priority text) RETURNS smallint
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (array_position(ARRAY['high', 'normal', 'low'], priority) - 1)::smallint;
+END
+$$;
+
+-- Queues background work for bp_tick, behind any notification that is due.
+CREATE OR REPLACE FUNCTION @extschema@._bp_enqueue(kind text, key text, state jsonb, run_at timestamptz) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO @extschema@.bp_job (kind, key, state, run_at, priority) VALUES (kind, key, state, run_at, @extschema@._bp_priority_rank('low'))
+$$;
+
+-- Jobs that share a key are run by one tick at a time.
+CREATE OR REPLACE FUNCTION @extschema@._bp_try_job_key(key text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN key IS NULL OR pg_try_advisory_xact_lock(hashtextextended('bellpush @extschema@ job ' || key, 0));
 END
 $$;
 
@@ -30,7 +47,7 @@ $$;
 -- Puts some of a job's queued deliveries back in the queue. If the job has others, whose fate
 -- differs, these leave it for a job of their own.
 CREATE OR REPLACE FUNCTION @extschema@._bp_requeue(
-    job bigint, deliveries bigint[], new_host text, new_attempts integer, new_run_at timestamptz, new_error text
+    job bigint, deliveries bigint[], new_queue text, new_attempts integer, new_run_at timestamptz, new_error text
 ) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -43,7 +60,7 @@ BEGIN
 
     IF others = '{}' THEN
         UPDATE @extschema@.bp_job j
-        SET delivery_ids = deliveries, host = new_host, attempts = new_attempts, run_at = new_run_at,
+        SET delivery_ids = deliveries, queue = new_queue, attempts = new_attempts, run_at = new_run_at,
             last_error = coalesce(new_error, j.last_error), claim = NULL, claimed_at = NULL, reported = NULL
         WHERE j.id = job;
         RETURN;
@@ -53,9 +70,9 @@ BEGIN
         UPDATE @extschema@.bp_job j SET delivery_ids = others WHERE j.id = job RETURNING j.*
     )
     INSERT INTO @extschema@.bp_job (
-        kind, provider, priority, notification_id, expires_at, delivery_ids, host, attempts, run_at, last_error)
-    SELECT kept.kind, kept.provider, kept.priority, kept.notification_id, kept.expires_at, deliveries,
-           new_host, new_attempts, new_run_at, coalesce(new_error, kept.last_error)
+        kind, provider, priority, notification_id, expires_at, retry_policy, delivery_ids, queue, attempts, run_at, last_error)
+    SELECT kept.kind, kept.provider, kept.priority, kept.notification_id, kept.expires_at, kept.retry_policy, deliveries,
+           new_queue, new_attempts, new_run_at, coalesce(new_error, kept.last_error)
     FROM kept
     RETURNING id INTO split;
     UPDATE @extschema@.bp_delivery d SET job_id = split WHERE d.id = ANY (deliveries);

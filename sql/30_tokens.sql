@@ -18,6 +18,14 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_providers(argument text, keys jsonb) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM @extschema@._bp_check_present(argument, keys <> '[]');
+    PERFORM @extschema@._bp_provider_kind(argument, p.key) FROM jsonb_array_elements_text(keys) p (key);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@._bp_refuse_token(problem text, hint text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT @extschema@._bp_fail('invalid_token', 'token', 'token ' || problem, hint)

@@ -35,7 +35,7 @@ BEGIN
     DELETE FROM @extschema@._bp_hold h WHERE h.provider = key;
     DELETE FROM @extschema@._bp_success s WHERE s.provider = key;
     PERFORM @extschema@._bp_screen(@extschema@._bp_take_idle(ARRAY(
-        SELECT j.id FROM @extschema@.bp_job j WHERE j.provider = key AND j.status = 'pending')));
+        SELECT j.id FROM @extschema@.bp_job j WHERE j.provider = bp_remove_provider.key AND j.status = 'pending')));
     RETURN existed;
 END
 $$;

@@ -1,30 +1,30 @@
 -- bp_claim: hands due work to a sender.
 --
--- A provider has a main queue, and a side queue for each Web Push host that has been blocked: held
--- for a credential fault, or skipped by a sender that has no room for it. A blocked host's
--- deliveries move to its side queue as they come up, once, and keep their due time there. So however
--- long its backlog grows, it costs the other hosts nothing, and it goes out the moment it can.
+-- A provider has a main queue, and a side queue for whatever has been blocked: a Web Push host that is
+-- held for a credential fault or skipped by a sender with no room for it, or a paused broadcast. Blocked
+-- deliveries move to their side queue as they come up, once, and keep their due time there. So however
+-- long that backlog grows, it costs the others nothing, and it goes out the moment it can.
 
--- The queues that have due jobs or, for the main one (host ''), may have, in the order to take them.
+-- The queues that have due jobs or, for the main one (named ''), may have, in the order to take them.
 CREATE OR REPLACE FUNCTION @extschema@._bp_queues(provider_key text, moment timestamptz)
-RETURNS TABLE (host text, priority smallint)
+RETURNS TABLE (name text, priority smallint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN QUERY
     -- Steps through the index from one side queue's first job to the next one's.
     WITH RECURSIVE head AS (
-        SELECT ''::text AS host, 2::smallint AS priority, NULL::timestamptz AS run_at
+        SELECT ''::text AS name, 2::smallint AS priority, NULL::timestamptz AS run_at
         UNION ALL
         SELECT following.* FROM head, LATERAL (
-            SELECT j.host, j.priority, j.run_at FROM @extschema@.bp_job j
-            WHERE j.status = 'pending' AND j.provider = provider_key AND j.host > ''
-              AND (j.host, j.priority) > (head.host, head.priority)
-            ORDER BY j.host, j.priority, j.run_at LIMIT 1
+            SELECT j.queue, j.priority, j.run_at FROM @extschema@.bp_job j
+            WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue > ''
+              AND (j.queue, j.priority) > (head.name, head.priority)
+            ORDER BY j.queue, j.priority, j.run_at LIMIT 1
         ) following
     )
-    SELECT q.host, q.priority
+    SELECT q.name, q.priority
     FROM (
-        SELECT h.host, h.priority, h.run_at FROM head h WHERE h.run_at <= moment
+        SELECT h.name, h.priority, h.run_at FROM head h WHERE h.run_at <= moment
         UNION ALL
         SELECT '', p::smallint, NULL FROM generate_series(0, 2) p
     ) q
@@ -35,7 +35,7 @@ $$;
 -- Takes the oldest due jobs of one queue. One priority at a time, with nothing but index bounds in
 -- the WHERE, is what keeps this independent of the backlog's size.
 CREATE OR REPLACE FUNCTION @extschema@._bp_take_due(
-    provider_key text, queue_host text, queue_priority smallint, due_from timestamptz, due_to timestamptz, max_jobs integer,
+    provider_key text, queue_name text, queue_priority smallint, due_from timestamptz, due_to timestamptz, max_jobs integer,
     OUT ids bigint[], OUT last_run_at timestamptz
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
@@ -43,7 +43,7 @@ BEGIN
     SELECT coalesce(array_agg(due.id), '{}'), max(due.run_at) INTO ids, last_run_at
     FROM (
         SELECT j.id, j.run_at FROM @extschema@.bp_job j
-        WHERE j.status = 'pending' AND j.provider = provider_key AND j.host = queue_host AND j.priority = queue_priority
+        WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue = queue_name AND j.priority = queue_priority
           AND j.run_at BETWEEN due_from AND due_to
         ORDER BY j.run_at LIMIT max_jobs
         FOR UPDATE SKIP LOCKED
@@ -62,31 +62,31 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment CONSTANT timestamptz := clock_timestamp();
     unprobed text[] := probing;
-    queue record;
+    source record;
     taken record;
     room integer;
 BEGIN
     picked := '{}'::bigint[];
-    FOR queue IN
+    FOR source IN
         -- A probe takes any priority, or one undeliverable high-priority job would be every probe.
-        SELECT q.host, q.priority FROM @extschema@._bp_queues(provider_key, moment) WITH ORDINALITY q
-        ORDER BY CASE WHEN q.host = ANY (probing) THEN -random() ELSE q.ordinality END
+        SELECT q.name, q.priority FROM @extschema@._bp_queues(provider_key, moment) WITH ORDINALITY q
+        ORDER BY CASE WHEN q.name = ANY (probing) THEN -random() ELSE q.ordinality END
     LOOP
         room := max_jobs - cardinality(picked);
         EXIT WHEN room = 0;
-        IF queue.host = ANY (unprobed) THEN
-            taken := @extschema@._bp_take_due(provider_key, queue.host, queue.priority, '-infinity'::timestamptz, moment, 1);
+        IF source.name = ANY (unprobed) THEN
+            taken := @extschema@._bp_take_due(provider_key, source.name, source.priority, '-infinity'::timestamptz, moment, 1);
             IF taken.ids <> '{}' THEN
-                unprobed := array_remove(unprobed, queue.host);
+                unprobed := array_remove(unprobed, source.name);
             END IF;
-        ELSIF queue.host = ANY (blocked) THEN
+        ELSIF source.name = ANY (blocked) THEN
             CONTINUE;
-        ELSIF queue.host <> '' THEN
-            taken := @extschema@._bp_take_due(provider_key, queue.host, queue.priority, '-infinity'::timestamptz, moment, room);
+        ELSIF source.name <> '' THEN
+            taken := @extschema@._bp_take_due(provider_key, source.name, source.priority, '-infinity'::timestamptz, moment, room);
         ELSE
-            taken := @extschema@._bp_take_due(provider_key, '', queue.priority, floors[queue.priority + 1], moment, room);
+            taken := @extschema@._bp_take_due(provider_key, '', source.priority, floors[source.priority + 1], moment, room);
             -- Held back by a second, for jobs that are written but not yet committed.
-            floors[queue.priority + 1] := least(
+            floors[source.priority + 1] := least(
                 CASE WHEN cardinality(taken.ids) = room THEN taken.last_run_at END, moment - interval '1 s');
         END IF;
         picked := picked || taken.ids;
@@ -97,7 +97,7 @@ $$;
 -- Sorts taken jobs into those to hand out, and those to dead-letter because their last claim was
 -- never reported. Whatever would make the answer larger than about 4 MiB is left for the next claim.
 CREATE OR REPLACE FUNCTION @extschema@._bp_triage(
-    picked bigint[], max_attempts integer, OUT fitting bigint[], OUT abandoned bigint[]
+    picked bigint[], provider_policy text, OUT fitting bigint[], OUT abandoned bigint[]
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -105,7 +105,8 @@ BEGIN
            coalesce(array_agg(w.id) FILTER (WHERE w.spent), '{}')
     INTO fitting, abandoned
     FROM (
-        SELECT j.id, j.claim IS NOT NULL AND j.attempts >= max_attempts AS spent,
+        SELECT j.id, CASE WHEN j.claim IS NULL THEN false
+                   ELSE j.attempts >= (@extschema@._bp_policy('provider', coalesce(j.retry_policy, provider_policy))).max_attempts END AS spent,
                sum(n.bytes + 2048 * cardinality(j.delivery_ids)) OVER (
                    ORDER BY j.priority, j.run_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
         FROM @extschema@.bp_job j
@@ -115,7 +116,7 @@ BEGIN
 END
 $$;
 
--- Moves the deliveries of blocked hosts to their side queues, and returns the others.
+-- Puts back, at no cost in attempts, what may be sent but not now, and returns the rest.
 CREATE OR REPLACE FUNCTION @extschema@._bp_divert(sendable @extschema@._bp_sendable[], blocked text[], probing text[])
 RETURNS @extschema@._bp_sendable[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -124,15 +125,22 @@ DECLARE
     moved bigint[];
 BEGIN
     FOR moving IN
-        SELECT j.id, j.attempts, j.run_at, s.host, array_agg(s.delivery_id) AS delivery_ids
+        SELECT j.id, j.attempts, j.run_at, s.quiet_until, coalesce(s.paused_in, side.host, j.queue) AS queue,
+               array_agg(s.delivery_id) AS delivery_ids
         FROM unnest(sendable) s JOIN @extschema@.bp_job j ON j.id = ANY (ARRAY[s.job_id])
-        WHERE s.host = ANY (blocked) AND NOT (s.host = ANY (probing) AND s.host = j.host)
-        GROUP BY j.id, s.host
+        LEFT JOIN LATERAL (SELECT s.host WHERE s.host = ANY (blocked) AND NOT (s.host = ANY (probing) AND s.host = j.queue)) side ON true
+        WHERE (s.paused_in IS NOT NULL OR s.quiet_until IS NOT NULL OR s.host = ANY (blocked))
+          AND num_nonnulls(s.paused_in, s.quiet_until, side.host) > 0
+        GROUP BY j.id, s.quiet_until, s.paused_in, side.host
     LOOP
-        PERFORM @extschema@._bp_requeue(moving.id, moving.delivery_ids, moving.host, moving.attempts, moving.run_at, NULL::text);
+        PERFORM @extschema@._bp_requeue(moving.id, moving.delivery_ids, moving.queue, moving.attempts,
+            coalesce(moving.quiet_until, moving.run_at), NULL::text);
+        IF moving.quiet_until IS NOT NULL THEN
+            UPDATE @extschema@.bp_delivery d SET error = 'quiet_hours' WHERE d.id = ANY (moving.delivery_ids);
+        END IF;
         moved := moved || moving.delivery_ids;
     END LOOP;
-    RETURN ARRAY(SELECT s FROM unnest(sendable) s WHERE (s.delivery_id = ANY (moved)) IS NOT TRUE);
+    RETURN CASE WHEN moved IS NULL THEN sendable ELSE ARRAY(SELECT s FROM unnest(sendable) s WHERE s.delivery_id <> ALL (moved)) END;
 END
 $$;
 
@@ -156,15 +164,18 @@ BEGIN
             attempts = j.attempts + 1, reported = NULL
         FROM wanted w
         WHERE j.id = ANY (ARRAY[w.job_id])
-        RETURNING j.id, j.attempts, j.priority, j.notification_id, w.deliveries
+        RETURNING j.id, j.attempts, j.priority, j.notification_id, j.expires_at, w.deliveries
     )
     SELECT jsonb_agg(jsonb_build_object(
         'id', j.id::text,
         'attempt', j.attempts,
         'notification', jsonb_build_object(
             'id', n.id::text, 'type', n.type, 'title', n.title, 'body', n.body, 'url', n.url, 'data', n.data,
-            'priority', n.priority, 'ttl', ceil(extract(epoch FROM n.expires_at - moment)),
-            'collapseKey', n.collapse_key, 'options', n.options),
+            'priority', n.priority, 'ttl', ceil(extract(epoch FROM j.expires_at - moment)),
+            'collapseKey', n.collapse_key,
+            -- Counted as late as can be, since the user may have read some while this waited.
+            'options', CASE WHEN n.options @> '{"badge": "unread"}' THEN n.options || jsonb_build_object(
+                'badge', @extschema@._bp_count_items(n.user_id, @extschema@._bp_boxes('unread'), NULL::text[])) ELSE n.options END),
         'deliveries', j.deliveries) ORDER BY j.priority, j.id)
     INTO jobs
     FROM leased j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id]);
@@ -181,12 +192,12 @@ DECLARE
         '{"jobIds": "array", "notificationId": "string or number", "skipHosts": "array", "cursor": "array"}'::jsonb);
 BEGIN
     IF checked ? 'jobIds' THEN
-        job_ids := ARRAY(SELECT jsonb_array_elements_text(checked -> 'jobIds')::bigint);
+        job_ids := @extschema@._bp_texts(checked -> 'jobIds')::bigint[];
     ELSIF checked ? 'notificationId' THEN
         job_ids := ARRAY(
             SELECT d.job_id FROM @extschema@.bp_delivery d WHERE d.notification_id = (checked ->> 'notificationId')::bigint);
     END IF;
-    skipped := array_remove(ARRAY(SELECT jsonb_array_elements_text(checked -> 'skipHosts')), NULL);
+    skipped := array_remove(coalesce(@extschema@._bp_texts(checked -> 'skipHosts'), '{}'), NULL);
     floors := ARRAY(SELECT coalesce((checked -> 'cursor' ->> p)::timestamptz, '-infinity') FROM generate_series(0, 2) p);
 EXCEPTION WHEN data_exception THEN
     PERFORM @extschema@._bp_fail('invalid', 'options', 'an id or the cursor in options is malformed',
@@ -228,7 +239,10 @@ BEGIN
         WHERE p.key = (SELECT free.key FROM @extschema@.bp_provider free WHERE free.key = provider FOR UPDATE SKIP LOCKED);
     END IF;
 
-    held := ARRAY(SELECT h.host FROM @extschema@._bp_hold h WHERE h.provider = known.key);
+    held := ARRAY(
+        SELECT h.host FROM @extschema@._bp_hold h WHERE h.provider = known.key
+        UNION ALL
+        SELECT 'broadcast:' || b.id FROM @extschema@._bp_broadcast b WHERE b.state = 'paused');
     IF held <> '{}' THEN
         probing := ARRAY(
             SELECT h.host FROM @extschema@._bp_hold h
@@ -243,12 +257,12 @@ BEGIN
         picked := ARRAY(
             SELECT j.id FROM @extschema@.bp_job j
             WHERE j.id = ANY (asked.job_ids) AND j.provider = known.key AND j.died_at IS NULL AND j.run_at <= clock_timestamp()
-              AND (j.host <> ALL (held || asked.skipped) OR j.host = ANY (probing))
+              AND (j.queue <> ALL (held || asked.skipped) OR j.queue = ANY (probing))
             LIMIT max_jobs FOR UPDATE SKIP LOCKED);
     END IF;
 
     IF picked <> '{}' THEN
-        sorted := @extschema@._bp_triage(picked, (@extschema@._bp_policy('provider', known.retry_policy)).max_attempts);
+        sorted := @extschema@._bp_triage(picked, known.retry_policy);
         IF sorted.abandoned <> '{}' THEN
             PERFORM @extschema@._bp_screen(sorted.abandoned);
             PERFORM @extschema@._bp_bury(sorted.abandoned, 'claim_expired: its sender stopped before it reported');
@@ -256,9 +270,8 @@ BEGIN
         IF cardinality(sorted.fitting) < cardinality(picked) THEN
             floors := asked.floors;
         END IF;
-        sendable := @extschema@._bp_screen(sorted.fitting);
-        IF held || asked.skipped <> '{}' THEN
-            sendable := @extschema@._bp_divert(sendable, held || asked.skipped, probing);
+        sendable := @extschema@._bp_divert(@extschema@._bp_screen(sorted.fitting), held || asked.skipped, probing);
+        IF probing <> '{}' THEN
             PERFORM @extschema@._bp_note_probes(provider, ARRAY(SELECT s.host FROM unnest(sendable) s WHERE s.host = ANY (probing)));
         END IF;
         jobs := @extschema@._bp_lease(sendable, claim, visibility_timeout);

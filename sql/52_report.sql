@@ -100,6 +100,9 @@ BEGIN
     FROM unnest(results) r
     WHERE r.outcome IN ('retry', 'credential_fault') AND d.id = ANY (ARRAY[r.delivery_id]);
 
+    INSERT INTO @extschema@._bp_attempt (delivery_id, at, error, response)
+    SELECT r.delivery_id, clock_timestamp(), r.error, r.response FROM unnest(results) r WHERE r.outcome IN ('retry', 'credential_fault');
+
     -- A job's deliveries may be reported in several batches, so the job remembers those left queued.
     UPDATE @extschema@.bp_job j SET reported = coalesce(j.reported, '{}') || left_queued.deliveries
     FROM (
@@ -134,14 +137,15 @@ BEGIN
         GROUP BY 1 ORDER BY 1
     LOOP
         IF NOT fate.charged THEN
-            PERFORM @extschema@._bp_requeue(job.id, fate.delivery_ids, job.host, job.attempts - 1, fate.soonest, fate.error);
+            PERFORM @extschema@._bp_requeue(job.id, fate.delivery_ids, job.queue, job.attempts - 1, fate.soonest, fate.error);
             CONTINUE;
         END IF;
-        policy := @extschema@._bp_policy('provider', (SELECT p.retry_policy FROM @extschema@.bp_provider p WHERE p.key = job.provider));
+        policy := @extschema@._bp_policy('provider',
+            coalesce(job.retry_policy, (SELECT p.retry_policy FROM @extschema@.bp_provider p WHERE p.key = job.provider)));
         IF job.attempts >= policy.max_attempts THEN
             PERFORM @extschema@._bp_bury(ARRAY[job.id], fate.error);
         ELSE
-            PERFORM @extschema@._bp_requeue(job.id, fate.delivery_ids, job.host, job.attempts,
+            PERFORM @extschema@._bp_requeue(job.id, fate.delivery_ids, job.queue, job.attempts,
                 greatest(clock_timestamp() + @extschema@.bp_backoff(job.attempts, policy.name), fate.latest), fate.error);
         END IF;
     END LOOP;

@@ -4,23 +4,26 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_redrive(job_ids bigint[]) RETURNS bigi
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     revived bigint[];
+    sending bigint[];
 BEGIN
     PERFORM @extschema@._bp_check_present('job_ids', job_ids IS NOT NULL);
     revived := ARRAY(
         SELECT j.id FROM @extschema@.bp_job j WHERE j.id = ANY (job_ids) AND j.died_at IS NOT NULL FOR UPDATE SKIP LOCKED);
 
     WITH job AS (
-        UPDATE @extschema@.bp_job j
-        SET status = 'pending', died_at = NULL, attempts = 0, run_at = clock_timestamp(),
-            expires_at = (SELECT n.expires_at FROM @extschema@.bp_notification n WHERE n.id = j.notification_id)
+        UPDATE @extschema@.bp_job j SET status = 'pending', died_at = NULL, attempts = 0, run_at = clock_timestamp()
         WHERE j.id = ANY (revived)
-        RETURNING j.id, j.delivery_ids
+        RETURNING j.id, j.provider, j.delivery_ids
+    ),
+    requeued AS (
+        UPDATE @extschema@.bp_delivery d SET status = 'queued', error = NULL, faulted_at = NULL, finished_at = NULL
+        FROM job
+        WHERE d.id = ANY (job.delivery_ids) AND d.job_id = job.id
     )
-    UPDATE @extschema@.bp_delivery d SET status = 'queued', error = NULL, faulted_at = NULL
-    FROM job
-    WHERE d.id = ANY (job.delivery_ids) AND d.job_id = job.id;
+    SELECT ARRAY(SELECT job.id FROM job WHERE job.provider IS NOT NULL) INTO sending;
 
-    RETURN (SELECT count(DISTINCT s.job_id) FROM unnest(@extschema@._bp_screen(revived)) s);
+    PERFORM @extschema@._bp_screen(sending);
+    RETURN (SELECT count(*) FROM @extschema@.bp_job j WHERE j.id = ANY (revived));
 END
 $$;
 

@@ -11,6 +11,10 @@ BEGIN
     WITH unfinished AS (
         SELECT d.notification_id, d.job_id, d.status FROM @extschema@.bp_delivery d
         WHERE d.notification_id = ANY (notification_ids) AND d.job_id IS NOT NULL
+        UNION ALL
+        -- Scheduled, or in a digest.
+        SELECT j.notification_id, j.id, j.status FROM @extschema@.bp_job j
+        WHERE j.provider IS NULL AND j.notification_id = ANY (notification_ids)
     ),
     marked AS (
         UPDATE @extschema@.bp_notification n SET canceled_at = clock_timestamp()
@@ -18,24 +22,23 @@ BEGIN
         RETURNING n.id
     )
     SELECT (SELECT count(*) FROM (
-                SELECT m.id FROM marked m INTERSECT SELECT u.notification_id FROM unfinished u WHERE u.status = 'queued') s),
+                SELECT m.id FROM marked m INTERSECT SELECT u.notification_id FROM unfinished u WHERE u.status IN ('queued', 'pending')) s),
            ARRAY(SELECT u.job_id FROM unfinished u)
     INTO stopped, job_ids;
 
-    -- At a stricter level, taking a job that a sender has just touched would fail the caller's transaction.
-    IF current_setting('transaction_isolation') = 'read committed' THEN
+    IF @extschema@._bp_sees_latest() THEN
         PERFORM @extschema@._bp_screen(@extschema@._bp_take_idle(job_ids));
     END IF;
     RETURN stopped;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_for(owner_id text, wanted text) RETURNS bigint
+CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_for(owner_ids text[], wanted text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN @extschema@._bp_cancel(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n
-        WHERE n.cancel_key = wanted AND n.user_id = owner_id AND n.canceled_at IS NULL));
+        WHERE n.cancel_key = wanted AND n.user_id = ANY (owner_ids) AND n.canceled_at IS NULL));
 END
 $$;
 
@@ -43,22 +46,36 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_cancel(user_id anycompatible, cancel_k
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN @extschema@._bp_cancel_for(
-        @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id)), @extschema@._bp_key('cancel_key', cancel_key));
+        ARRAY[@extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id))], @extschema@._bp_key('cancel_key', cancel_key));
 END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_cancel IS
     'Stops the user''s unsent notifications that have this cancel_key, and returns how many.';
 
+-- One row says so, however large the broadcast. Its queued pushes are settled as senders come to them.
+CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_broadcasts(ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE @extschema@._bp_broadcast b SET state = 'canceled', last_user_id = '', excluded = '{}' WHERE b.id = ANY (ids);
+    DELETE FROM @extschema@._bp_audience a WHERE a.broadcast_id = ANY (ids);
+    DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (ARRAY(
+        SELECT free.id FROM @extschema@.bp_job free
+        WHERE free.key = ANY (ARRAY(SELECT 'broadcast-' || unnest(ids))) AND @extschema@._bp_sees_latest() FOR UPDATE SKIP LOCKED));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@.bp_cancel_all(cancel_key text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted text := @extschema@._bp_key('cancel_key', cancel_key);
 BEGIN
+    PERFORM @extschema@._bp_cancel_broadcasts(ARRAY(
+        SELECT b.id FROM @extschema@._bp_broadcast b WHERE b.fanned_out_at IS NULL AND b.message ->> 'cancel_key' = wanted));
     RETURN @extschema@._bp_cancel(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n WHERE n.cancel_key = wanted AND n.canceled_at IS NULL));
 END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_cancel_all IS
-    'Stops every user''s unsent notifications that have this cancel_key, and returns how many.';
+    'Stops every user''s unsent notifications that have this cancel_key, and any such broadcast. Returns how many notifications.';

@@ -40,19 +40,14 @@ BEGIN
         "webPush": "object", "apns": "object", "fcm": "object"}'::jsonb);
     PERFORM @extschema@._bp_check_choice('options.onInvalid', coalesce(options ->> 'onInvalid', 'raise'), ARRAY['raise', 'skip']);
 
-    IF options ->> 'badge' = 'unread' THEN
-        PERFORM @extschema@._bp_fail('unsupported', 'options.badge', 'options.badge "unread" is not supported in this version',
-            'Pass the number to show.');
-    ELSIF jsonb_typeof(options -> 'badge') = 'string' THEN
-        PERFORM @extschema@._bp_fail('invalid', 'options.badge',
-            format('options.badge cannot be %s', @extschema@._bp_quote(options ->> 'badge')), 'Use a JSON number.');
-    ELSIF options ? 'badge' THEN
+    IF jsonb_typeof(options -> 'badge') = 'number' THEN
         PERFORM @extschema@._bp_check_range('options.badge', (options -> 'badge')::numeric, 0::bigint, 2147483647::bigint);
         options := jsonb_set(options, '{badge}', to_jsonb((options -> 'badge')::integer));
+    ELSIF options ->> 'badge' <> 'unread' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'options.badge',
+            format('options.badge cannot be %s', @extschema@._bp_quote(options ->> 'badge')), 'Use a JSON number, or "unread".');
     END IF;
-
-    PERFORM @extschema@._bp_check_present('options.providers', options -> 'providers' IS DISTINCT FROM '[]');
-    PERFORM @extschema@._bp_provider_kind('options.providers', p.key) FROM jsonb_array_elements_text(options -> 'providers') p (key);
+    PERFORM @extschema@._bp_check_providers('options.providers', options -> 'providers');
 
     FOR item IN SELECT jsonb_array_elements(options -> 'actions') LOOP
         item := @extschema@._bp_shaped('options.actions', item,
@@ -70,35 +65,23 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION @extschema@._bp_channels(given text[]) RETURNS text[]
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    channel text;
-BEGIN
-    PERFORM @extschema@._bp_check_present('channels', given <> '{}');
-    FOREACH channel IN ARRAY given LOOP
-        IF channel IN ('email', 'sms', 'chat') THEN
-            PERFORM @extschema@._bp_fail('unsupported', 'channels',
-                format('the channel %s is not supported in this version', channel), 'Use inApp or push.');
-        END IF;
-        PERFORM @extschema@._bp_check_choice('channels', channel, ARRAY['inApp', 'push']);
-    END LOOP;
-    RETURN ARRAY(SELECT c FROM unnest(ARRAY['inApp', 'push']) c WHERE c = ANY (given));
-END
-$$;
-
--- A notification as it will be stored, but for its id and its user, with every default filled in.
+-- A notification as it will be stored, but for its id, its user and its type's content. The caller's
+-- arguments win over the type's definition, and that over the defaults.
 CREATE OR REPLACE FUNCTION @extschema@._bp_message(
-    title text, body text, url text, data jsonb, type text, channels text[], priority text, send_at timestamptz,
+    definition jsonb, title text, body text, url text, data jsonb, type text, channels text[], priority text, send_at timestamptz,
     ttl interval, collapse_key text, idempotency_key text, cancel_key text, options jsonb
 ) RETURNS @extschema@.bp_notification
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     n @extschema@.bp_notification;
+    has_title boolean;
 BEGIN
     n.options := @extschema@._bp_message_options(options);
+    IF definition ? 'providers' THEN
+        n.options := jsonb_build_object('providers', definition -> 'providers') || n.options;
+    END IF;
     n.data := @extschema@._bp_object('data', data);
-    n.type := @extschema@._bp_key('type', coalesce(type, 'default'));
+    n.type := CASE WHEN type <> 'default' THEN @extschema@._bp_type_name('type', type) ELSE 'default' END;
     n.collapse_key := CASE WHEN collapse_key IS NOT NULL THEN @extschema@._bp_key('collapse_key', collapse_key) END;
     n.idempotency_key := CASE WHEN idempotency_key IS NOT NULL THEN @extschema@._bp_key('idempotency_key', idempotency_key) END;
     n.cancel_key := CASE WHEN cancel_key IS NOT NULL THEN @extschema@._bp_key('cancel_key', cancel_key) END;
@@ -120,27 +103,28 @@ BEGIN
     END IF;
     n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
 
-    n.channels := coalesce(@extschema@._bp_channels(channels),
-        CASE WHEN n.title IS NULL THEN ARRAY['push'] ELSE ARRAY['inApp', 'push'] END);
-    IF n.title IS NULL AND NOT (n.options @> '{"silent": true}' AND n.channels = '{push}') THEN
+    has_title := n.title IS NOT NULL OR definition ? 'content';
+    n.channels := coalesce(@extschema@._bp_channels('channels', channels), @extschema@._bp_texts(definition -> 'channels'),
+        CASE WHEN has_title THEN ARRAY['inApp', 'push'] ELSE ARRAY['push'] END);
+    IF NOT has_title AND NOT (n.options @> '{"silent": true}' AND n.channels = '{push}') THEN
         PERFORM @extschema@._bp_fail('missing', 'title', 'title is missing',
-            'Pass a title. Only a push with options {"silent": true} needs none.');
+            format('Pass a title, or give the type %s content. A push with options {"silent": true} needs neither.', @extschema@._bp_quote(n.type)));
     END IF;
 
-    n.priority := coalesce(priority, 'normal');
+    n.priority := coalesce(priority, definition ->> 'priority', 'normal');
     IF priority IS NOT NULL THEN
         PERFORM @extschema@._bp_check_choice('priority', priority, ARRAY['high', 'normal', 'low']);
     END IF;
 
-    IF send_at IS NOT NULL THEN
-        PERFORM @extschema@._bp_fail('unsupported', 'send_at', 'send_at is not supported in this version',
-            'Leave it out, and call bp_notify when the time has come.');
+    n.created_at := clock_timestamp();
+    IF NOT isfinite(send_at) OR send_at > n.created_at + interval '10 years' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'send_at', format('send_at cannot be %s', send_at), 'Use a time up to 10 years ahead.');
     ELSIF ttl <= '0' OR ttl > '365 days' THEN
         PERFORM @extschema@._bp_fail('invalid', 'ttl', format('ttl cannot be %s', ttl),
             'Use an interval above zero, up to 365 days.');
     END IF;
-    n.created_at := clock_timestamp();
-    n.expires_at := n.created_at + coalesce(ttl, '672 hours');
+    n.due_at := greatest(send_at, n.created_at);
+    n.ttl := coalesce(ttl, (definition ->> 'ttl')::interval, '28 days');
     RETURN n;
 END
 $$;

@@ -36,4 +36,4 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_status IS
-    'For each provider: its jobs by state, the age of the oldest due one, any hold and its reason, and when a sender was last seen.';
+    'For each provider, and under a NULL one for bp_tick: its jobs by state, the age of the oldest due one, any hold and its reason, and when a sender was last seen.';

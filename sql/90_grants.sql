@@ -6,10 +6,10 @@ DECLARE
 BEGIN
     FOR wanted IN
         SELECT r.name, r.purpose FROM (VALUES
-            ('bellpush_app', 'Bellpush: notifies users, cancels, and manages their devices.'),
+            ('bellpush_app', 'Bellpush: notifies users, and manages their devices, preferences and inboxes.'),
             ('bellpush_sender', 'Bellpush: claims work and reports on it.'),
             ('bellpush_monitor', 'Bellpush: reads everything but tokens.'),
-            ('bellpush_admin', 'Bellpush: all that the other roles may do, and policies, redrive and settings.')
+            ('bellpush_admin', 'Bellpush: all that the other roles may do, and types, policies, redrive and settings.')
         ) r (name, purpose)
         WHERE to_regrole(r.name) IS NULL
     LOOP
@@ -48,8 +48,13 @@ END
 $$;
 
 GRANT EXECUTE ON FUNCTION
-    @extschema@.bp_notify, @extschema@.bp_cancel, @extschema@.bp_cancel_all,
-    @extschema@.bp_register_device, @extschema@.bp_unregister_device, @extschema@.bp_remove_devices
+    @extschema@.bp_notify, @extschema@.bp_notify_many, @extschema@.bp_cancel, @extschema@.bp_cancel_all,
+    @extschema@.bp_register_device, @extschema@.bp_unregister_device, @extschema@.bp_remove_devices,
+    @extschema@.bp_set_user, @extschema@.bp_get_user, @extschema@.bp_forget_user,
+    @extschema@.bp_set_preference, @extschema@.bp_preferences,
+    @extschema@.bp_inbox, @extschema@.bp_unread_count, @extschema@.bp_mark, @extschema@.bp_mark_all, @extschema@.bp_inbox_changes,
+    @extschema@.bp_subscribe, @extschema@.bp_unsubscribe, @extschema@.bp_drop_topic,
+    @extschema@.bp_broadcast, @extschema@.bp_broadcast_to, @extschema@.bp_control_broadcast
 TO bellpush_app, bellpush_admin;
 
 GRANT EXECUTE ON FUNCTION
@@ -61,17 +66,19 @@ GRANT EXECUTE ON FUNCTION @extschema@.bp_status, @extschema@.bp_backoff TO bellp
 
 GRANT EXECUTE ON FUNCTION
     @extschema@.bp_define_retry_policy, @extschema@.bp_redrive, @extschema@.bp_redrive_all,
-    @extschema@.bp_remove_provider, @extschema@.bp_set
+    @extschema@.bp_define_type, @extschema@.bp_remove_type, @extschema@.bp_remove_provider, @extschema@.bp_set
 TO bellpush_admin;
 
-GRANT SELECT ON @extschema@.bp_notification, @extschema@.bp_delivery, @extschema@.bp_job
+GRANT SELECT ON
+    @extschema@.bp_notification, @extschema@.bp_delivery, @extschema@.bp_job, @extschema@.bp_activity,
+    @extschema@.bp_type, @extschema@.bp_preference, @extschema@.bp_subscription, @extschema@.bp_broadcast_progress
 TO bellpush_app, bellpush_monitor, bellpush_admin;
 
 GRANT SELECT (id, user_id, provider, host, label, registered_at, disabled_at, disabled_reason) ON @extschema@.bp_device
 TO bellpush_app, bellpush_monitor;
 GRANT SELECT ON @extschema@.bp_device TO bellpush_admin;
 
-GRANT SELECT ON @extschema@.bp_provider, @extschema@.bp_retry_policy, @extschema@.bp_setting
+GRANT SELECT ON @extschema@.bp_provider, @extschema@.bp_retry_policy, @extschema@.bp_setting, @extschema@.bp_stat
 TO bellpush_monitor, bellpush_admin;
 
 -- pg_dump takes the privileges that an extension leaves on a schema for its own, and does not dump

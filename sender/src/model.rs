@@ -217,7 +217,7 @@ pub enum SendStatus {
     /// It will be tried again by `run` or `drain`.
     Queued,
     Failed,
-    /// Nothing was tried: the user has no device, or the call was a duplicate.
+    /// Nothing was tried: the user has no device, has opted out, or the outcome was not `delivered`.
     Skipped,
 }
 

@@ -69,8 +69,10 @@ CREATE SEQUENCE @extschema@._bp_notification_id;
 CREATE TABLE @extschema@.bp_notification (
     id              bigint PRIMARY KEY DEFAULT nextval('@extschema@._bp_notification_id'),
     created_at      timestamptz NOT NULL,
-    expires_at      timestamptz NOT NULL,
+    due_at          timestamptz NOT NULL,
+    ttl             interval NOT NULL,
     canceled_at     timestamptz,
+    broadcast_id    bigint,
     bytes           integer NOT NULL,
     user_id         text NOT NULL,
     type            text NOT NULL,
@@ -90,6 +92,7 @@ CREATE UNIQUE INDEX _bp_notification_is_idempotent ON @extschema@.bp_notificatio
     WHERE idempotency_key IS NOT NULL;
 CREATE INDEX _bp_notification_by_cancel_key ON @extschema@.bp_notification (cancel_key, user_id)
     WHERE cancel_key IS NOT NULL;
+CREATE INDEX _bp_notification_by_broadcast ON @extschema@.bp_notification (broadcast_id) WHERE broadcast_id IS NOT NULL;
 
 CREATE SEQUENCE @extschema@._bp_delivery_id;
 CREATE TABLE @extschema@.bp_delivery (
@@ -97,6 +100,8 @@ CREATE TABLE @extschema@.bp_delivery (
     notification_id bigint NOT NULL,
     device_id       bigint,
     job_id          bigint,
+    created_at      timestamptz NOT NULL,
+    finished_at     timestamptz,
     sent_at         timestamptz,
     faulted_at      timestamptz,
     attempts        integer NOT NULL DEFAULT 0,
@@ -126,17 +131,25 @@ CREATE TABLE @extschema@.bp_job (
     kind            text NOT NULL,
     status          text NOT NULL DEFAULT 'pending',
     provider        text,
-    host            text NOT NULL DEFAULT '',
+    queue           text NOT NULL DEFAULT '',
+    retry_policy    text,
     delivery_ids    bigint[],
     reported        jsonb,
+    key             text,
+    state           jsonb,
     last_error      text,
-    CONSTRAINT pending_or_dead CHECK (status IN ('pending', 'dead'))
+    CONSTRAINT pending_or_dead CHECK (status = CASE WHEN died_at IS NULL THEN 'pending' ELSE 'dead' END)
 ) WITH (
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 0,
     vacuum_truncate = false  -- truncating takes a lock that would stall bp_notify
 );
-CREATE INDEX _bp_job_due ON @extschema@.bp_job (provider, host, priority, run_at) WHERE status = 'pending';
-CREATE INDEX _bp_job_expiring ON @extschema@.bp_job (expires_at) WHERE expires_at IS NOT NULL;
+-- Each query can use only the index that was made for it. That is why some say "status = 'pending'"
+-- and others "died_at IS NULL", which is the same thing.
+CREATE INDEX _bp_job_due ON @extschema@.bp_job (provider, queue, priority, run_at) WHERE status = 'pending' AND provider IS NOT NULL;
+CREATE INDEX _bp_job_expiring ON @extschema@.bp_job (expires_at) WHERE died_at IS NULL AND expires_at IS NOT NULL;
+CREATE INDEX _bp_job_to_tick ON @extschema@.bp_job (priority, run_at) WHERE died_at IS NULL AND provider IS NULL;
+CREATE INDEX _bp_job_by_notification ON @extschema@.bp_job (notification_id) WHERE provider IS NULL AND notification_id IS NOT NULL;
+CREATE INDEX _bp_job_by_key ON @extschema@.bp_job (key) WHERE key IS NOT NULL;
 CREATE INDEX _bp_job_dead ON @extschema@.bp_job (died_at) WHERE status = 'dead';
 
 -- Rows that the engine's functions pass to each other.
@@ -157,7 +170,9 @@ CREATE TYPE @extschema@._bp_sendable AS (
     delivery_id bigint,
     device_id   bigint,
     host        text,
-    token       text
+    token       text,
+    quiet_until timestamptz,
+    paused_in   text  -- the side queue of its broadcast, if that is paused
 );
 
 -- One outcome from a sender, with what is known of the delivery that it is about.

@@ -67,10 +67,7 @@ fn send_delivers_with_no_worker_and_touches_nothing_else_in_the_queue() {
         request.payload,
         json!({ "aps": { "alert": { "title": "It's '; -- here", "body": "-10%" } }, "n": 1, "notificationId": "2" })
     );
-    assert_eq!(
-        world.db.run("SELECT type, priority, expires_at - created_at FROM bp_notification WHERE id = 2"),
-        "sale|low|00:05:00"
-    );
+    assert_eq!(world.db.run("SELECT type, priority, ttl FROM bp_notification WHERE id = 2"), "sale|low|00:05:00");
     assert_eq!(world.db.run(PUSHES), "queued|\nsent|");
 }
 

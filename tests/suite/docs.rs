@@ -28,8 +28,13 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
-/// Runs a page from top to bottom, for a user `me` with a device on each service. A `json` block is
-/// the result of the SQL before it, and `json PROVIDER` is part of what that provider was sent.
+fn squeeze(rows: &str) -> Vec<Vec<&str>> {
+    rows.lines().map(|row| row.split('|').map(str::trim).collect()).collect()
+}
+
+/// Runs a page from top to bottom, for a user `me` with a device on each service. A `json` or
+/// `text rows` block is the result of the code before it, and `json PROVIDER` is part of what that
+/// provider was sent. Before an `sql later` block, all that is scheduled comes due.
 fn run_page(page: &str) {
     let db = if page.contains("```sql\nCREATE EXTENSION") { Database::empty() } else { Database::with_extension() };
     let url = db.url();
@@ -57,7 +62,11 @@ fn run_page(page: &str) {
     let mut result = String::new();
     for (tag, text) in blocks(page) {
         match tag.split_once(' ').unwrap_or((tag, "")) {
-            ("sql", _) => result = world.db.run(text),
+            ("sql", "later") => {
+                time_passes(&world.db);
+                result = world.db.run(text);
+            }
+            ("sql", "") => result = world.db.run(text),
             ("json", "") => assert_eq!(
                 serde_json::from_str::<Value>(&result).unwrap(),
                 serde_json::from_str::<Value>(text).unwrap()
@@ -85,7 +94,17 @@ fn run_page(page: &str) {
                     shell(line, if line.starts_with("bellpush init") { "new.toml" } else { "bellpush.toml" });
                 }
             }
-            ("text", _) => {}
+            ("js" | "python", _) => {
+                // Debian's own Python is the one that has Debian's psycopg.
+                let (program, flag) = if tag == "js" { ("node", "-e") } else { ("/usr/bin/python3", "-c") };
+                let mut command = world.program(program);
+                command.args([flag, text]).env("NODE_PATH", std::env::var_os("NODE_PATH").unwrap());
+                let printed =
+                    Process::start(command.env("DATABASE_URL", world.db.url_for("bellpush_app"))).wait().success();
+                result = printed.stdout;
+            }
+            ("text", "rows") => assert_eq!(squeeze(&result), squeeze(text)),
+            ("text", "") => {}
             _ => panic!("no test runs a {tag} block"),
         }
     }

@@ -8,7 +8,8 @@ use postgres::fallible_iterator::FallibleIterator;
 
 use crate::prelude::*;
 
-const BELLS_ARMED: &str = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
+/// One for each provider, and one for `bp_tick`.
+pub const BELLS_ARMED: &str = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
                            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 fn slow_polling() -> (World, Device) {
@@ -19,7 +20,7 @@ fn slow_polling() -> (World, Device) {
 }
 
 /// The rings that a listening session has heard, up to a marker that it sends itself.
-fn rings(listener: &Session) -> Vec<String> {
+pub fn rings(listener: &Session) -> Vec<String> {
     listener.run("NOTIFY bellpush, 'marker'");
     let mut client = listener.client.borrow_mut();
     let mut notifications = client.notifications();
@@ -34,14 +35,15 @@ fn a_commit_wakes_one_sender_or_three_beside_a_callers_long_transaction() {
         let _senders: Vec<_> = (0..senders).map(|_| world.sender()).collect();
         let slow_caller = world.db.session();
         slow_caller.run("BEGIN; SELECT bp_notify(1, 'Slow')");
+        world.db.until(BELLS_ARMED, "4");
         world.db.run("LISTEN bellpush");
 
         for sent in 1..=3 {
-            world.db.until(BELLS_ARMED, "3");
+            world.db.until(BELLS_ARMED, "4");
             world.db.run("SELECT bp_notify(1, 'Quick')");
             phone.wait_for(sent, Fate::Accepted);
         }
-        world.db.until(BELLS_ARMED, "3");
+        world.db.until(BELLS_ARMED, "4");
         slow_caller.run("COMMIT");
 
         assert_eq!(phone.wait_for(4, Fate::Accepted).payload["aps"]["alert"]["title"], "Slow");
@@ -56,7 +58,7 @@ fn a_caller_who_takes_the_bell_early_keeps_the_sender_looking() {
     let caller = world.db.session();
     caller.run("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SELECT bp_notify(1, 'Slow')");
     let _sender = world.sender();
-    world.db.until(BELLS_ARMED, "2");
+    world.db.until(BELLS_ARMED, "3");
 
     world.db.run("SELECT bp_notify(1, 'Quick')");
     phone.wait_for(1, Fate::Accepted);
@@ -81,7 +83,7 @@ fn no_wake_up_is_lost_whenever_a_commit_lands() {
 fn under_steady_load_almost_nobody_rings() {
     let (world, _) = slow_polling();
     let _sender = world.sender();
-    world.db.until(BELLS_ARMED, "3");
+    world.db.until(BELLS_ARMED, "4");
     world.db.run("LISTEN bellpush");
 
     std::thread::scope(|scope| {
@@ -99,7 +101,7 @@ fn under_steady_load_almost_nobody_rings() {
 fn nobody_rings_when_no_sender_runs() {
     let (world, _) = slow_polling();
     let sender = world.sender();
-    world.db.until(BELLS_ARMED, "3");
+    world.db.until(BELLS_ARMED, "4");
     drop(sender);
     world.db.until(BELLS_ARMED, "0");
 
@@ -113,7 +115,7 @@ fn with_wake_off_a_prepared_transaction_works_and_polling_sends_it() {
     let (world, phone) = slow_polling();
     world.set("queue.poll_interval", "100ms");
     let _sender = world.sender();
-    world.db.until(BELLS_ARMED, "3");
+    world.db.until(BELLS_ARMED, "4");
     let prepare = format!("BEGIN; SELECT bp_notify(1, 'Hi'); PREPARE TRANSACTION '{}'", world.db.name);
     assert_has(world.db.error(&prepare).message(), "cannot PREPARE");
 
@@ -143,7 +145,7 @@ fn behind_a_transaction_pooler_polling_carries_on_and_listen_url_restores_the_be
     world.set("listen_url", direct);
     world.set("queue.poll_interval", "1m");
     let _sender = world.sender();
-    world.db.until(BELLS_ARMED, "3");
+    world.db.until(BELLS_ARMED, "4");
     world.db.run("SELECT bp_notify(1, 'Hi')");
     phone.wait_for(2, Fate::Accepted);
 }

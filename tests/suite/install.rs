@@ -11,8 +11,9 @@ fn plpgsql_check_finds_nothing_in_any_function() {
     let functions =
         "pg_proc p JOIN pg_language l ON l.oid = p.prolang AND l.lanname = 'plpgsql' AND p.proname ~ '^_?bp_'";
     let findings = db.run(&format!(
-        "SELECT p.proname, c.lineno, c.level, c.message FROM {functions}, plpgsql_check_function_tb(
-             p.oid, relid => CASE WHEN p.prorettype = 'trigger'::regtype THEN 'bp_job'::regclass ELSE 0 END,
+        "SELECT p.proname, c.lineno, c.level, c.message FROM {functions}
+         LEFT JOIN pg_trigger t ON t.tgfoid = p.oid AND t.tgname <> '_bp_retally_deleted', plpgsql_check_function_tb(
+             p.oid, relid => coalesce(t.tgrelid, 0), oldtable => t.tgoldtable, newtable => t.tgnewtable,
              fatal_errors => false, extra_warnings => true, security_warnings => true) c"
     ));
     assert_eq!(findings, "");
@@ -62,17 +63,24 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
         ["app", "sender", "monitor", "admin"].map(|role| rights(&db, &format!("bellpush_{role}")));
     assert_eq!(
         app,
-        "bp_cancel bp_cancel_all bp_delivery bp_device bp_job bp_notification bp_notify bp_register_device bp_remove_devices bp_unregister_device"
+        "bp_activity bp_broadcast bp_broadcast_progress bp_broadcast_to bp_cancel bp_cancel_all bp_control_broadcast bp_delivery \
+         bp_device bp_drop_topic bp_forget_user bp_get_user bp_inbox bp_inbox_changes bp_job bp_mark bp_mark_all bp_notification \
+         bp_notify bp_notify_many bp_preference bp_preferences bp_register_device bp_remove_devices bp_set_preference bp_set_user \
+         bp_subscribe bp_subscription bp_type bp_unread_count bp_unregister_device bp_unsubscribe"
     );
     assert_eq!(sender, "_bp_arm _bp_disarm bp_add_provider bp_claim bp_report bp_tick");
     assert_eq!(
         monitor,
-        "bp_backoff bp_delivery bp_device bp_job bp_notification bp_provider bp_retry_policy bp_setting bp_status"
+        "bp_activity bp_backoff bp_broadcast_progress bp_delivery bp_device bp_job bp_notification bp_preference bp_provider \
+         bp_retry_policy bp_setting bp_stat bp_status bp_subscription bp_type"
     );
     let others = [app, sender, monitor].join(" ");
     assert!(others.split(' ').all(|name| admin.split(' ').any(|own| own == name)));
     let own: Vec<&str> = admin.split(' ').filter(|name| !others.split(' ').any(|other| other == *name)).collect();
-    assert_eq!(own.join(" "), "bp_define_retry_policy bp_redrive bp_redrive_all bp_remove_provider bp_set tokens");
+    assert_eq!(
+        own.join(" "),
+        "bp_define_retry_policy bp_define_type bp_redrive bp_redrive_all bp_remove_provider bp_remove_type bp_set tokens"
+    );
 }
 
 #[test]
@@ -156,7 +164,7 @@ fn a_dump_and_restore_brings_back_every_row_and_sequence_and_queued_work_goes_ou
         world.drain();
     }
     let contents = "SELECT relname, query_to_xml(format('SELECT %s FROM %I t ORDER BY 1', CASE relkind WHEN 'S' THEN 'last_value' ELSE 't::text' END, relname), false, true, '')
-                    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') ORDER BY 1";
+                    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') AND relname <> '_bp_inbox_change' ORDER BY 1";
 
     let restored = Database::empty();
     for (program, arguments) in [

@@ -62,12 +62,15 @@ fn a_claim_whose_sender_died_is_taken_after_the_visibility_timeout() {
 #[test]
 fn a_frozen_senders_late_report_harms_nothing() {
     let world = World::default();
+    world.set("queue.poll_interval", "1m");
     let phone = world.register(1, world.sandbox.apns.iphone());
     phone.script([Reply::Stall]);
     notify_times(&world.db, "1", 1);
     let frozen = world.sender();
     phone.wait_for(1, Fate::Stalled);
-    frozen.signal(Signal::SIGSTOP);
+    // Asleep, so that no claim of its own is on its way.
+    world.db.until(crate::doorbell::BELLS_ARMED, "4");
+    frozen.freeze();
     world.db.run(TIME_PASSES);
     world.drain();
     let recorded = world.db.run("SELECT d::text FROM bp_delivery d WHERE status = 'sent'");

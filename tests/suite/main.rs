@@ -1,24 +1,31 @@
 //! Black-box tests: real Postgres, the real binary, and the sandbox. Run them with `./dev test`.
 
 mod arguments;
+mod broadcasts;
 mod claims;
 mod commands;
 mod config;
 mod connections;
 mod delivery;
 mod devices;
+mod digests;
 mod docs;
 mod doorbell;
 mod firefox;
+mod history;
 mod holds;
+mod inbox;
 mod install;
 mod isolation;
 mod lifecycle;
 mod notify;
 mod payloads;
 mod plans;
+mod preferences;
 mod replies;
 mod retries;
+mod scheduling;
+mod types;
 
 mod prelude {
     pub use bellpush_tests::PATIENCE;
@@ -74,6 +81,21 @@ mod prelude {
 
     pub fn notify_times(db: &Session, user: &str, times: usize) {
         db.run(&format!("SELECT count(bp_notify('{user}', 'Number ' || n)) FROM generate_series(1, {times}) n"));
+    }
+
+    /// Ticks until nothing is due.
+    pub fn tick(db: &Session) {
+        assert!((0..10_000).any(|_| db.json("SELECT bp_tick()")["more"] == false), "bp_tick never ran out of work");
+    }
+
+    /// Brings forward the scheduled sends and the digests' closes, and ticks.
+    pub fn time_passes(db: &Session) {
+        db.run("UPDATE bp_job SET run_at = now() WHERE provider IS NULL AND status = 'pending'");
+        tick(db);
+    }
+
+    pub fn define_type(db: &Session, name: &str, definition: Value) {
+        db.run(&format!("SELECT bp_define_type('{name}', {})", lit(definition)));
     }
 
     pub fn reason(status: u16, reason: &str) -> Reply {

@@ -33,7 +33,7 @@ fn a_null_argument_means_its_default() {
     db.run(r#"SELECT bp_notify(1, 'Hi'), bp_notify(1, 'Hi', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
                      bp_notify(1, 'Hi', data => 'null', options => '{"providers": null, "badge": null}')"#);
     assert_eq!(
-        db.run("SELECT type, channels, priority, expires_at - created_at, data, options, count(*) FROM bp_notification GROUP BY 1, 2, 3, 4, 5, 6"),
+        db.run("SELECT type, channels, priority, ttl, data, options, count(*) FROM bp_notification GROUP BY 1, 2, 3, 4, 5, 6"),
         "default|{inApp,push}|normal|28 days|{}|{}|3"
     );
 }
@@ -192,8 +192,8 @@ fn what_outlives_its_ttl_is_expired_by_a_claim_or_by_a_tick() {
     work(&db, &["retry"]);
     assert_eq!(db.run(PUSHES), "expired|expired\nqueued|retry");
 
-    db.run("UPDATE bp_notification SET expires_at = now(); UPDATE bp_job SET expires_at = now()");
-    assert_eq!(db.json("SELECT bp_tick()"), json!({ "done": 1, "more": false }));
+    db.run("UPDATE bp_job SET expires_at = now()");
+    tick(&db);
     assert_eq!((db.run(PUSH_COUNTS), db.run(JOB_COUNT)), ("expired|2".into(), "0".into()));
 }
 

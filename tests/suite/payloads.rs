@@ -98,7 +98,9 @@ fn what_is_left_of_the_ttl_goes_to_each_service_up_to_28_days() {
     for (ttl, waited, left) in [("'1 hour'", "20 min", 2400), ("NULL", "0", 2_419_200), ("'300 days'", "0", 2_419_200)]
     {
         let start = now();
-        rig.world.db.run(&format!("SELECT bp_notify(1, 'Hi', ttl => {ttl}); UPDATE bp_notification SET expires_at = expires_at - interval '{waited}'"));
+        rig.world.db.run(&format!(
+            "SELECT bp_notify(1, 'Hi', ttl => {ttl}); UPDATE bp_job SET expires_at = expires_at - interval '{waited}'"
+        ));
         rig.world.drain();
 
         let [web, apns, fcm] = rig.devices.each_ref().map(|device| device.requests().pop().unwrap());

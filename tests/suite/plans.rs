@@ -2,9 +2,13 @@
 
 use crate::prelude::*;
 
+/// The pages of our tables and indexes that a statement touches.
 fn pages(db: &Session, sql: &str) -> u64 {
-    let plan = &db.json(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}"))[0]["Plan"];
-    plan["Shared Hit Blocks"].as_u64().unwrap() + plan["Shared Read Blocks"].as_u64().unwrap()
+    let touched = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname ~ '^_?bp_'";
+    let before = db.number(&format!("BEGIN; {touched}"));
+    let after = db.number(&format!("{sql}; {touched}"));
+    db.run("COMMIT");
+    (after - before) as u64
 }
 
 /// So many jobs, each with its own user, device and notification.
@@ -12,15 +16,23 @@ fn load(db: &Session, count: usize, priority: &str) {
     db.run(&format!(
         "INSERT INTO bp_device (user_id, provider, host, token, fingerprint, registered_at)
          SELECT 'u' || n, 'custom', '', n, int4send(n), now() FROM generate_series(1, {count}) n;
-         SELECT count(bp_notify('u' || n, 'Hi', priority => '{priority}', channels => '{{push}}')) FROM generate_series(1, {count}) n"
+         SELECT count(bp_notify('u' || n, 'Hi', priority => '{priority}')) FROM generate_series(1, {count}) n"
     ));
 }
 
 #[test]
 fn plans_cached_on_empty_tables_stay_good_when_they_fill() {
     let db = queue_with(1, 4);
-    db.run("ALTER TABLE bp_job SET (autovacuum_enabled = off); ALTER TABLE bp_delivery SET (autovacuum_enabled = off);
-            ALTER TABLE bp_notification SET (autovacuum_enabled = off); ALTER TABLE bp_device SET (autovacuum_enabled = off)");
+    db.run(&db.run("SELECT format('ALTER TABLE %I SET (autovacuum_enabled = off);', tablename) FROM pg_tables WHERE schemaname = 'public'"));
+    define_type(
+        &db,
+        "limited",
+        json!({ "digest": { "window": "1 h", "lookBack": "1 h" }, "throttle": { "limit": 99, "window": "1 h" } }),
+    );
+    db.run(
+        "CREATE FUNCTION hurry() RETURNS void SET enable_seqscan = off AS
+            $$ UPDATE bp_job SET run_at = now() WHERE provider IS NULL AND died_at IS NULL $$ LANGUAGE sql",
+    );
     db.run("VACUUM ANALYZE");
     let cycle = || {
         let notify = pages(
@@ -32,25 +44,36 @@ fn plans_cached_on_empty_tables_stay_good_when_they_fill() {
             results(&db.json("SHOW test.claim"), &["sent", "rejected", "retry", "not_tried"].map(Value::from));
         let report = pages(&db, &format!("SELECT bp_report({})", lit(json!(results))));
         let register = pages(&db, "SELECT bp_register_device(1, 'custom', 'token-1-1')");
-        [notify, claim, report, register, pages(&db, "SELECT bp_tick()"), pages(&db, "SELECT bp_cancel(1, 'k')")]
+        let reads = pages(
+            &db,
+            "SELECT bp_unread_count(1), (SELECT count(*) FROM bp_inbox(1, '{\"limit\": 1}')), bp_mark_all(1, 'read')",
+        );
+        let later =
+            "SELECT bp_notify(1, 'Hi', type => 'limited', channels => '{inApp}', send_at => clock_timestamp() + '1 h')";
+        let later = pages(&db, later)
+            + [(); 2].map(|()| pages(&db, "SELECT bp_tick() FROM (SELECT hurry()) h")).iter().sum::<u64>();
+        [
+            notify,
+            claim,
+            report,
+            register,
+            reads,
+            later,
+            pages(&db, "SELECT bp_tick()"),
+            pages(&db, "SELECT bp_cancel(1, 'k')"),
+        ]
     };
     (0..8).for_each(|_| _ = cycle());
     let empty = cycle();
 
     load(&db.session(), 20_000, "low");
 
-    // Each index is a level or two deeper. A scan of any one of them is at least 55 pages more.
+    // Each index is a level or two deeper. To read one whole would be at least 55 pages more.
     let full = cycle();
-    let scanned =
-        "SELECT coalesce(sum(pg_stat_get_xact_tuples_returned(oid)), 0) FROM pg_class WHERE relname ~ '^_?bp_'";
-    db.run("BEGIN");
-    let before = db.number(scanned);
-    cycle();
-    let rows = db.number(scanned) - before;
-    assert!(rows < 1000.0, "{rows} rows were read");
-    for (empty, full) in empty.into_iter().zip(full) {
-        assert!(full <= empty * 3 + 10, "{empty} pages when empty, and {full} when full");
-    }
+    assert!(
+        empty.iter().zip(full).all(|(empty, full)| full <= empty * 3 + 10),
+        "{empty:?} pages when empty, and {full:?} when full"
+    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ const NOT_SENT: u8 = 3;
 pub struct Args {
     /// The user's id
     user: String,
-    /// The title; a silent push needs none
+    /// The title; a silent push, or a type with content, needs none
     title: Option<String>,
     /// The text under the title
     #[arg(long, allow_hyphen_values = true)]
@@ -80,8 +80,8 @@ pub async fn send(config: &Path, args: Args) -> Result<ExitCode> {
     if queued > 0 {
         eprintln!("{queued} not sent yet, and still queued: `bellpush run` or `bellpush drain` will try again.");
     }
-    let has_nowhere_to_go =
-        receipt.outcome == "rejected" || receipt.deliveries.iter().any(|delivery| delivery.status == "skipped");
+    let has_nowhere_to_go = receipt.outcome == "rejected"
+        || receipt.deliveries.iter().any(|delivery| matches!(&*delivery.status, "skipped" | "suppressed"));
     Ok(match receipt.status {
         SendStatus::Failed => NOT_SENT.into(),
         SendStatus::Skipped if has_nowhere_to_go => NOT_SENT.into(),

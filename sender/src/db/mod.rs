@@ -92,6 +92,12 @@ pub struct Notified {
     pub error: Option<String>,
 }
 
+#[derive(Deserialize)]
+pub struct Ticked {
+    pub done: u64,
+    pub more: bool,
+}
+
 /// The answers of `_bp_arm`, which describes them.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -163,9 +169,8 @@ impl Db {
         answer(self.reports.query(&sql, &[(&serde_json::to_string(reports)?, Type::TEXT)]).await?)
     }
 
-    /// Returns whether there is more to do.
-    pub async fn tick(&self) -> Result<bool> {
-        answer(self.ticks.query(&format!("SELECT {}.bp_tick() -> 'more'", self.schema), &[]).await?)
+    pub async fn tick(&self) -> Result<Ticked> {
+        answer(self.ticks.query(&format!("SELECT {}.bp_tick()", self.schema), &[]).await?)
     }
 
     /// `bp_notify`, and in the same transaction a claim for each provider, so that no other sender gets there first.

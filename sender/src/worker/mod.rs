@@ -8,6 +8,7 @@ mod hosts;
 mod inline;
 mod lane;
 mod report;
+mod tick;
 mod trouble;
 
 use std::sync::Arc;
@@ -116,22 +117,12 @@ impl Connected {
     async fn run(&self, stop: &CancellationToken) -> Result<()> {
         let shift = Shift::start(self, stop);
         let keys: Vec<&str> = self.sender.dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
-        let (bell, _listening) = Bell::listen(&self.db, &self.sender.listen_target, &keys);
+        let (bell, _listening) =
+            Bell::listen(&self.db, &self.sender.listen_target, &[&keys[..], &[tick::BELL]].concat());
         tracing::info!("sending for {}", keys.join(", "));
 
         let lanes = join_all(shift.lanes().map(|lane| lane.run(&bell)));
-        let ticks = async {
-            let mut trouble = Trouble::new("cannot run bp_tick");
-            loop {
-                match self.tick().await {
-                    Ok(()) => {
-                        trouble.over();
-                        sleep(self.sender.queue.poll_interval).await;
-                    }
-                    Err(error) => trouble.pause(&error).await,
-                }
-            }
-        };
+        let ticks = tick::keep_ticking(&self.db, &bell, self.sender.queue.poll_interval);
         let work = async { tokio::join!(lanes, stop.run_until_cancelled(ticks)) };
         shift.finish(work).await.map(drop)
     }
@@ -139,16 +130,17 @@ impl Connected {
     async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
         let shift = Shift::start(self, stop);
         let work = async {
-            stop.run_until_cancelled(self.tick()).await.transpose()?;
-            join_all(shift.lanes().map(Lane::drain)).await.into_iter().collect::<Result<()>>()
+            let tick = async || stop.run_until_cancelled(tick::catch_up(&self.db)).await.unwrap_or(Ok(false));
+            tick().await?;
+            loop {
+                join_all(shift.lanes().map(Lane::drain)).await.into_iter().collect::<Result<()>>()?;
+                if !tick().await? {
+                    return anyhow::Ok(());
+                }
+            }
         };
         shift.finish(work).await?.transpose()?;
         Ok(shift.reporter.totals())
-    }
-
-    async fn tick(&self) -> Result<()> {
-        while self.db.tick().await? {}
-        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE VIEW @extschema@.bp_setting AS
 SELECT known.name, coalesce(s.value, known.value) AS value
-FROM (VALUES ('wake', 'on')) known (name, value)
+FROM (VALUES ('retention', '90 days'), ('wake', 'on')) known (name, value)
 LEFT JOIN @extschema@._bp_setting s ON s.name = known.name;
 
 COMMENT ON VIEW @extschema@.bp_setting IS 'Each setting and the value in force. Change one with bp_set.';
@@ -23,7 +23,10 @@ BEGIN
         RETURN;
     END IF;
 
-    PERFORM @extschema@._bp_check_choice('value', value, ARRAY['on', 'off']);
+    CASE name
+        WHEN 'retention' THEN PERFORM @extschema@._bp_check_span('value', value, '100 years'::interval);
+        WHEN 'wake' THEN PERFORM @extschema@._bp_check_choice('value', value, ARRAY['on', 'off']);
+    END CASE;
     INSERT INTO @extschema@._bp_setting (name, value) VALUES (name, value)
     ON CONFLICT ON CONSTRAINT _bp_setting_pkey DO UPDATE SET value = excluded.value;
 END

@@ -1,0 +1,73 @@
+-- Preferences and quiet hours: whether a user wants a notification, and whether now.
+
+COMMENT ON TABLE @extschema@.bp_preference IS 'What each user has chosen; "*" is any type or channel. bp_preferences gives what is in force.';
+
+-- Any matching choice that says off wins; else any that says on; else the type's default; else on.
+CREATE OR REPLACE FUNCTION @extschema@._bp_wants(owner_id text, type_name text, definition jsonb, channel_name text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    IF definition @> '{"critical": true}' THEN
+        RETURN true;
+    END IF;
+    RETURN coalesce(
+        (SELECT bool_and(p.enabled) FROM @extschema@.bp_preference p
+         WHERE p.user_id = owner_id AND p.type IN (type_name, '*') AND p.channel IN (channel_name, '*')),
+        (definition #> ARRAY['defaults', channel_name])::boolean,
+        true);
+END
+$$;
+
+-- Each notification with all that bears on sending it at this moment. Creating a delivery and
+-- claiming it both look here, so a change holds for work that is already queued.
+CREATE OR REPLACE VIEW @extschema@._bp_addressed AS
+SELECT n.*, t.definition,
+    n.canceled_at IS NOT NULL OR b.state IS NOT DISTINCT FROM 'canceled' AS is_canceled,
+    b.state IS NOT DISTINCT FROM 'paused' AS is_paused,
+    CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE AND NOT n.options @> '{"silent": true}'
+         THEN @extschema@._bp_quiet_until(u.profile, statement_timestamp()) END AS quiet_until
+FROM @extschema@.bp_notification n
+LEFT JOIN @extschema@.bp_type t ON t.name = ANY (ARRAY[n.type])
+LEFT JOIN @extschema@._bp_user u ON u.user_id = ANY (ARRAY[n.user_id])
+LEFT JOIN @extschema@._bp_broadcast b ON b.id = ANY (ARRAY[n.broadcast_id]);
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_set_preference(user_id anycompatible, type text, channel text, enabled boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+BEGIN
+    PERFORM @extschema@._bp_key('type', type);
+    PERFORM @extschema@._bp_check_choice('channel', channel, @extschema@._bp_all_channels() || ARRAY['*']);
+    IF enabled IS NULL THEN
+        DELETE FROM @extschema@.bp_preference p
+        WHERE (p.user_id, p.type, p.channel) = (owner_id, bp_set_preference.type, bp_set_preference.channel);
+    ELSE
+        INSERT INTO @extschema@.bp_preference (user_id, type, channel, enabled) VALUES (owner_id, type, channel, enabled)
+        ON CONFLICT ON CONSTRAINT bp_preference_pkey DO UPDATE SET enabled = excluded.enabled;
+    END IF;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_set_preference IS
+    'Turns a type on or off on a channel for a user. "*" is any type or channel, and a NULL enabled clears the choice.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_preferences(user_id anycompatible)
+RETURNS TABLE (type text, label text, channel text, enabled boolean, critical boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+BEGIN
+    RETURN QUERY
+    SELECT known.name, coalesce(t.definition ->> 'label', known.name), c.name,
+           @extschema@._bp_wants(owner_id, known.name, t.definition, c.name), (t.definition @> '{"critical": true}') IS TRUE
+    FROM (
+        SELECT defined.name FROM @extschema@.bp_type defined
+        UNION
+        SELECT p.type FROM @extschema@.bp_preference p WHERE p.user_id = owner_id AND p.type <> '*'
+    ) known
+    LEFT JOIN @extschema@.bp_type t ON t.name = known.name
+    CROSS JOIN jsonb_array_elements_text(coalesce(t.definition -> 'channels', '["inApp", "push"]')) WITH ORDINALITY c (name, position)
+    ORDER BY known.name, c.position;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_preferences IS 'For a settings screen: each type and channel, and whether it is on for this user.';

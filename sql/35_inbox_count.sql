@@ -1,0 +1,72 @@
+-- Counting unread items exactly, in the same time however many there are.
+--
+-- A counter that bp_notify kept would make its callers wait for each other. So new items are simply
+-- counted, and a count that meets many of them folds them into a tally and marks them `tallied`.
+-- Triggers keep the tally right when tallied items change or go.
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_adjust_tally(changes @extschema@._bp_inbox_tally[]) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    -- Rows that nobody else has are merged in, which keeps them few. Rows that somebody has just add up.
+    WITH merged AS (
+        DELETE FROM @extschema@._bp_inbox_tally t
+        WHERE t.ctid = ANY (ARRAY(
+            SELECT free.ctid FROM @extschema@._bp_inbox_tally free
+            WHERE free.user_id = ANY (ARRAY(SELECT c.user_id FROM unnest(changes) c)) AND @extschema@._bp_sees_latest()
+            FOR UPDATE SKIP LOCKED))
+        RETURNING t.*
+    )
+    INSERT INTO @extschema@._bp_inbox_tally (user_id, type, box, items)
+    SELECT parts.user_id, parts.type, parts.box, sum(parts.items)
+    FROM (SELECT * FROM merged UNION ALL SELECT * FROM unnest(changes)) parts
+    GROUP BY 1, 2, 3 HAVING sum(parts.items) <> 0;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_retally() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    changes @extschema@._bp_inbox_tally[];
+BEGIN
+    SELECT array_agg((b.user_id, b.type, b.box, -1)::@extschema@._bp_inbox_tally) INTO changes FROM old_items b WHERE b.tallied;
+    IF TG_OP = 'UPDATE' THEN
+        SELECT changes || array_agg((a.user_id, a.type, a.box, 1)::@extschema@._bp_inbox_tally) INTO changes FROM new_items a WHERE a.tallied;
+    END IF;
+    PERFORM @extschema@._bp_adjust_tally(changes);
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER _bp_retally_changed AFTER UPDATE ON @extschema@._bp_inbox_item
+REFERENCING OLD TABLE AS old_items NEW TABLE AS new_items FOR EACH STATEMENT EXECUTE FUNCTION @extschema@._bp_retally();
+CREATE OR REPLACE TRIGGER _bp_retally_deleted AFTER DELETE ON @extschema@._bp_inbox_item
+REFERENCING OLD TABLE AS old_items FOR EACH STATEMENT EXECUTE FUNCTION @extschema@._bp_retally();
+
+-- How many of a user's items are in these boxes, and of these types unless that is NULL.
+CREATE OR REPLACE FUNCTION @extschema@._bp_count_items(owner_id text, boxes text[], types text[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    fold_above CONSTANT integer := 100;
+    fold_at_most CONSTANT integer := 5000;  -- bounds what one call can be made to pay
+    items bigint;
+    untallied bigint;
+BEGIN
+    SELECT count(*) FILTER (WHERE types IS NULL OR i.type = ANY (types))
+           + (SELECT coalesce(sum(t.items), 0) FROM @extschema@._bp_inbox_tally t
+              WHERE t.user_id = owner_id AND t.box = ANY (boxes) AND (types IS NULL OR t.type = ANY (types))),
+           count(*)
+    INTO items, untallied
+    FROM @extschema@._bp_inbox_item i
+    WHERE i.user_id = owner_id AND i.box = ANY (boxes) AND i.tallied = false;
+
+    IF untallied > fold_above AND @extschema@._bp_sees_latest() AND current_setting('transaction_read_only') = 'off' THEN
+        UPDATE @extschema@._bp_inbox_item i SET tallied = true
+        WHERE i.notification_id = ANY (ARRAY(
+            SELECT free.notification_id FROM @extschema@._bp_inbox_item free
+            WHERE free.user_id = owner_id AND free.box = ANY (boxes) AND free.tallied = false
+            LIMIT fold_at_most FOR UPDATE SKIP LOCKED));
+    END IF;
+    RETURN items;
+END
+$$;

@@ -1,0 +1,85 @@
+-- The inbox's change feed.
+--
+-- Ids are handed out in one order and committed in another, so a cursor that was an id would skip
+-- changes. A cursor is a snapshot instead, and a call returns what the present snapshot can see and
+-- that one could not. An open transaction therefore delays only its own changes.
+
+-- A cursor is this table's oid, when it was made, the snapshot that has been read, and while a long
+-- answer is being paged the snapshot being read up to and the last change given.
+CREATE OR REPLACE FUNCTION @extschema@._bp_read_cursor(
+    cursor text, OUT made timestamptz, OUT since pg_snapshot, OUT upto pg_snapshot, OUT last_xid xid8, OUT last_id bigint
+)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts CONSTANT text[] := string_to_array(cursor, '/');
+BEGIN
+    IF cardinality(parts) NOT IN (3, 6) THEN
+        RAISE invalid_text_representation;
+    END IF;
+    made := to_timestamp(parts[2]::bigint::float8);
+    upto := parts[4]::pg_snapshot;
+    last_xid := coalesce(parts[5], '0')::xid8;
+    last_id := coalesce(parts[6], '0')::bigint;
+    -- One from before a restore, or so old that changes have been pruned since, cannot be gone on from.
+    IF parts[1]::oid = '@extschema@._bp_inbox_change'::regclass AND made > clock_timestamp() - interval '1 day'
+       AND pg_snapshot_xmax(parts[3]::pg_snapshot) <= pg_snapshot_xmax(pg_current_snapshot()) THEN
+        since := parts[3]::pg_snapshot;
+    END IF;
+EXCEPTION WHEN data_exception THEN
+    PERFORM @extschema@._bp_fail('invalid', 'cursor', format('cursor cannot be %s', @extschema@._bp_quote(cursor)),
+        'Use the cursor of the last row that bp_inbox_changes returned, or NULL to start.');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_inbox_changes(INOUT cursor text DEFAULT NULL,
+    OUT change text, OUT user_id text, OUT id bigint, OUT changed_at timestamptz
+) RETURNS SETOF record
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    page_size CONSTANT integer := 1000;
+    feed CONSTANT oid := '@extschema@._bp_inbox_change'::regclass::oid;
+    present CONSTANT pg_snapshot := pg_current_snapshot();
+    caught_up CONSTANT text := concat_ws('/', feed, extract(epoch FROM clock_timestamp())::bigint, present);
+    mark record := @extschema@._bp_read_cursor(cursor);
+BEGIN
+    IF mark.since IS NULL THEN
+        RETURN QUERY SELECT caught_up, 'start'::text, NULL::text, NULL::bigint, clock_timestamp();
+        RETURN;
+    END IF;
+
+    -- The second round is for a cursor whose stretch has nothing left.
+    FOR round IN 1..2 LOOP
+        RETURN QUERY
+        WITH spans (first_xid, last_xid) AS (
+            SELECT x, x FROM pg_snapshot_xip(mark.since) x
+            UNION ALL
+            SELECT pg_snapshot_xmax(mark.since), pg_snapshot_xmax(coalesce(mark.upto, present))
+        ),
+        page AS (
+            SELECT unseen.* FROM spans s CROSS JOIN LATERAL (
+                SELECT c.xid, c.id AS change_id, c.change, c.changed_at, c.notification_id, i.user_id
+                FROM @extschema@._bp_inbox_change c
+                JOIN @extschema@._bp_inbox_item i ON i.notification_id = ANY (ARRAY[c.notification_id])
+                WHERE (c.xid, c.id) > (greatest(s.first_xid, mark.last_xid), CASE WHEN mark.last_xid >= s.first_xid THEN mark.last_id ELSE 0 END)
+                  AND c.xid <= s.last_xid AND pg_visible_in_snapshot(c.xid, coalesce(mark.upto, present))
+                ORDER BY c.xid, c.id LIMIT page_size
+            ) unseen
+            ORDER BY unseen.xid, unseen.change_id LIMIT page_size
+        )
+        SELECT concat_ws('/', feed, extract(epoch FROM CASE WHEN mark.upto IS NULL THEN clock_timestamp() ELSE mark.made END)::bigint,
+                         mark.since, coalesce(mark.upto, present), p.xid, p.change_id),
+               p.change, p.user_id, p.notification_id, p.changed_at
+        FROM page p ORDER BY p.xid, p.change_id;
+
+        EXIT WHEN FOUND OR mark.upto IS NULL;
+        mark.since := mark.upto;
+        mark.upto := NULL;
+        mark.last_xid := '0'::xid8;
+        mark.last_id := 0;
+    END LOOP;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_inbox_changes IS
+    'Up to 1000 inbox changes of any user after a cursor, each once. Without one, or with one too old, a single "start" row.';

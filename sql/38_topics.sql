@@ -1,0 +1,53 @@
+-- Topics: lists of users to broadcast to. A topic exists while it has a subscriber.
+
+COMMENT ON TABLE @extschema@.bp_subscription IS 'Which users are subscribed to which topics.';
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_topic(topic text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF topic = '*' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'topic', 'topic cannot be "*"',
+            'That is everyone, and has no subscribers: name a topic, or use bp_set_preference.');
+    END IF;
+    RETURN @extschema@._bp_key('topic', topic);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_subscribe(user_id anycompatible, topic text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO @extschema@.bp_subscription (topic, user_id)
+    VALUES (@extschema@._bp_topic(topic), @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id)))
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_subscribe IS 'Subscribes a user to a topic. False if they already were.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_unsubscribe(user_id anycompatible, topic text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
+    wanted text := @extschema@._bp_topic(topic);
+BEGIN
+    DELETE FROM @extschema@.bp_subscription s WHERE s.topic = wanted AND s.user_id = owner_id;
+    RETURN FOUND;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_unsubscribe IS 'Unsubscribes a user from a topic. False if they were not subscribed.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_drop_topic(topic text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted text := @extschema@._bp_topic(topic);
+    removed bigint;
+BEGIN
+    DELETE FROM @extschema@.bp_subscription s WHERE s.topic = wanted;
+    GET DIAGNOSTICS removed = ROW_COUNT;
+    RETURN removed;
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_drop_topic IS 'Unsubscribes everyone from a topic, and returns how many that was.';

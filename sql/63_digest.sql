@@ -1,0 +1,97 @@
+-- Digests: many events go out as one notification.
+--
+-- Callers only insert, so they never wait for each other: every event gets a job of its own, due when
+-- a digest that it opened would close. The first of a group's jobs to run takes all the others with
+-- it. An event that commits a moment too late still has its job, and so opens the next digest.
+
+-- Puts notifications of one type in their digests, and returns those that now wait.
+CREATE OR REPLACE FUNCTION @extschema@._bp_collect(notification_ids bigint[], digest jsonb) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    moment CONSTANT timestamptz := clock_timestamp();
+    waiting bigint[];
+BEGIN
+    WITH keyed AS MATERIALIZED (
+        SELECT n.id, n.user_id, n.priority, 'digest-' || @extschema@._bp_group_key(n.user_id, n.type, n.data, digest ->> 'key') AS key
+        FROM @extschema@.bp_notification n WHERE n.id = ANY (notification_ids)
+    ),
+    judged AS MATERIALIZED (
+        SELECT k.*, digest ? 'lookBack' AND NOT EXISTS (
+            SELECT FROM @extschema@._bp_digest_event e
+            WHERE e.key = ANY (ARRAY[k.key]) AND e.at > moment - (digest ->> 'lookBack')::interval) AS follows_a_lull
+        FROM keyed k
+    ),
+    event AS (
+        INSERT INTO @extschema@._bp_digest_event (notification_id, key, at, digest_id)
+        SELECT e.id, e.key, moment, CASE WHEN e.follows_a_lull THEN e.id END FROM judged e
+    ),
+    job AS (
+        INSERT INTO @extschema@.bp_job (kind, key, notification_id, priority, run_at)
+        SELECT 'digest', e.key, e.id, @extschema@._bp_priority_rank(e.priority), CASE
+            WHEN digest ? 'window' THEN moment + (digest ->> 'window')::interval
+            ELSE @extschema@._bp_next_local((digest ->> 'at')::time, digest -> 'days', coalesce(
+                (SELECT u.profile ->> 'timeZone' FROM @extschema@._bp_user u WHERE u.user_id = e.user_id), 'UTC'), moment)
+        END
+        FROM judged e WHERE NOT e.follows_a_lull
+        RETURNING notification_id
+    )
+    SELECT ARRAY(SELECT j.notification_id FROM job j) INTO waiting;
+    RETURN waiting;
+END
+$$;
+
+-- The notification that stands for several events. It is the newest, but for its text.
+CREATE OR REPLACE FUNCTION @extschema@._bp_summarise(newest @extschema@.bp_notification, event_ids bigint[], definition jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    n @extschema@.bp_notification := newest;
+    localised record := @extschema@._bp_localise(definition -> 'content', newest.user_id, newest.data);
+    context jsonb := localised.context || jsonb_build_object('count', cardinality(event_ids));
+    title text := coalesce(localised.templates ->> 'digestTitle', definition #>> '{digest,title}');
+    body text := coalesce(localised.templates ->> 'digestBody', definition #>> '{digest,body}');
+BEGIN
+    n.id := nextval('@extschema@._bp_notification_id');
+    n.created_at := clock_timestamp();
+    n.due_at := n.created_at;
+    n.title := coalesce(nullif(@extschema@._bp_render(title, context, 'title'), ''), n.title);
+    n.body := CASE WHEN coalesce(title, body) IS NULL THEN n.body ELSE nullif(@extschema@._bp_render(body, context, 'body'), '') END;
+    n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
+    n.idempotency_key := NULL;
+    n.broadcast_id := NULL;
+    -- Canceling one event must not cancel the news of the others.
+    IF EXISTS (SELECT FROM @extschema@.bp_notification e WHERE e.id = ANY (event_ids) AND e.cancel_key IS DISTINCT FROM n.cancel_key) THEN
+        n.cancel_key := NULL;
+    END IF;
+    INSERT INTO @extschema@.bp_notification SELECT n.*;
+    RETURN n.id;
+END
+$$;
+
+-- The job "digest". bp_tick has taken the group's key, so no other tick has any of its jobs.
+CREATE OR REPLACE FUNCTION @extschema@._bp_close_digest(job @extschema@.bp_job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    event_ids bigint[];
+    newest @extschema@.bp_notification;
+    definition jsonb;
+    outgoing bigint;
+BEGIN
+    WITH taken AS (
+        DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (ARRAY(
+            SELECT free.id FROM @extschema@.bp_job free WHERE free.key = job.key AND free.died_at IS NULL FOR UPDATE SKIP LOCKED))
+        RETURNING j.id, j.notification_id
+    )
+    SELECT array_agg(n.id ORDER BY t.id DESC) INTO event_ids
+    FROM taken t JOIN @extschema@._bp_addressed n ON n.id = ANY (ARRAY[t.notification_id])
+    WHERE NOT n.is_canceled;
+    IF event_ids IS NULL THEN
+        RETURN;
+    END IF;
+
+    SELECT n.* INTO newest FROM @extschema@.bp_notification n WHERE n.id = event_ids[1];
+    definition := @extschema@._bp_definition(newest.type);
+    outgoing := CASE cardinality(event_ids) WHEN 1 THEN newest.id ELSE @extschema@._bp_summarise(newest, event_ids, definition) END;
+    UPDATE @extschema@._bp_digest_event e SET digest_id = outgoing WHERE e.notification_id = ANY (event_ids);
+    PERFORM @extschema@._bp_release(ARRAY[outgoing], definition -> 'throttle', job.run_at);
+END
+$$;

@@ -1,0 +1,97 @@
+-- The path of every notification: written, then scheduled or digested, then throttled or delivered.
+
+-- Sends notifications that are due, of one type and each for a different user, on their way.
+CREATE OR REPLACE FUNCTION @extschema@._bp_route(notification_ids bigint[], definition jsonb, due_at timestamptz) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    digested bigint[] := '{}'::bigint[];
+    throttled bigint[];
+    passing bigint[] := notification_ids;
+BEGIN
+    IF definition ? 'digest' THEN
+        digested := @extschema@._bp_collect(notification_ids, definition -> 'digest');
+        passing := @extschema@._bp_except(notification_ids, digested);
+    END IF;
+    throttled := @extschema@._bp_release(passing, definition -> 'throttle', due_at);
+    RETURN jsonb_build_object(
+        'delivered', cardinality(passing) - cardinality(throttled), 'digested', cardinality(digested), 'throttled', cardinality(throttled));
+END
+$$;
+
+-- The job "send": a scheduled notification's time has come.
+CREATE OR REPLACE FUNCTION @extschema@._bp_send_scheduled(job @extschema@.bp_job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    due record;
+BEGIN
+    SELECT n.definition, n.due_at INTO due FROM @extschema@._bp_addressed n WHERE n.id = job.notification_id AND NOT n.is_canceled;
+    IF FOUND THEN
+        PERFORM @extschema@._bp_route(ARRAY[job.notification_id], due.definition, least(due.due_at, job.run_at));
+    END IF;
+END
+$$;
+
+-- A message as one user reads it: what the caller left out comes from the type's content.
+CREATE OR REPLACE FUNCTION @extschema@._bp_personalise(message @extschema@.bp_notification, definition jsonb, owner_id text)
+RETURNS TABLE (title text, body text, url text)
+LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    localised record := @extschema@._bp_localise(definition -> 'content', owner_id, message.data);
+BEGIN
+    -- A title whose values are all missing falls back to the type's name: a push must have one.
+    title := coalesce(message.title, nullif(btrim(@extschema@._bp_render(localised.templates ->> 'title', localised.context, 'title')), ''),
+        definition ->> 'label', message.type);
+    body := coalesce(message.body, nullif(@extschema@._bp_render(localised.templates ->> 'body', localised.context, 'body'), ''));
+    url := coalesce(message.url, nullif(@extschema@._bp_render(localised.templates ->> 'url', localised.context, 'url'), ''));
+    RETURN NEXT;
+END
+$$;
+
+-- Gives a checked message to distinct users. Returns the notifications written, and a count for each outcome.
+-- Callers pass the users sorted, so that two calls take their keys in one order.
+CREATE OR REPLACE FUNCTION @extschema@._bp_submit(
+    message @extschema@.bp_notification, definition jsonb, user_ids text[], OUT ids bigint[], OUT outcomes jsonb
+)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    replaces CONSTANT boolean := message.options @> '{"replace": true}';
+    has_content CONSTANT boolean := definition ? 'content';
+    written_for text[];
+BEGIN
+    IF replaces THEN
+        PERFORM @extschema@._bp_lock_key(ARRAY['replace', u.id, message.cancel_key]) FROM unnest(user_ids) u (id);
+    END IF;
+
+    -- The unique index settles a race: the second caller waits for the first, and goes through if that rolls back.
+    WITH written AS (
+        INSERT INTO @extschema@.bp_notification (
+            user_id, title, body, url, bytes, created_at, due_at, ttl, broadcast_id, type, channels, priority,
+            collapse_key, idempotency_key, cancel_key, data, options)
+        SELECT u.id, coalesce(own.title, message.title), coalesce(own.body, message.body), coalesce(own.url, message.url),
+               message.bytes + octet_length(concat(own.title, own.body, own.url)), message.created_at, message.due_at,
+               message.ttl, message.broadcast_id, message.type, message.channels, message.priority,
+               message.collapse_key, message.idempotency_key, message.cancel_key, message.data, message.options
+        FROM unnest(user_ids) u (id)
+        LEFT JOIN LATERAL (SELECT * FROM @extschema@._bp_personalise(message, definition, u.id) WHERE has_content OFFSET 0) own ON true
+        ON CONFLICT DO NOTHING
+        RETURNING id, user_id
+    )
+    SELECT coalesce(array_agg(w.id), '{}'), array_agg(w.user_id) INTO ids, written_for FROM written w;
+
+    -- The new notifications have neither jobs nor deliveries yet, so this leaves them alone.
+    IF replaces THEN
+        PERFORM @extschema@._bp_cancel_for(written_for, message.cancel_key);
+    END IF;
+
+    IF message.due_at > message.created_at THEN
+        INSERT INTO @extschema@.bp_job (kind, notification_id, priority, run_at)
+        SELECT 'send', n.id, @extschema@._bp_priority_rank(message.priority), message.due_at FROM unnest(ids) n (id);
+        outcomes := jsonb_build_object('scheduled', cardinality(ids));
+    ELSE
+        outcomes := @extschema@._bp_route(ids, definition, message.due_at);
+    END IF;
+    outcomes := '{"delivered": 0, "scheduled": 0, "digested": 0, "throttled": 0, "rejected": 0}' || outcomes
+        || jsonb_build_object('duplicate', cardinality(user_ids) - cardinality(ids));
+END
+$$;

@@ -1,0 +1,111 @@
+-- bp_tick: the work that needs no network, which senders run inside the database. It is the jobs
+-- that have no provider, and expiry.
+
+-- Runs a job that the caller has taken, and then deletes it or sets its next run.
+CREATE OR REPLACE FUNCTION @extschema@._bp_run_job(job @extschema@.bp_job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    next_state jsonb;
+    pause interval := '0'::interval;
+BEGIN
+    CASE job.kind
+        WHEN 'send' THEN PERFORM @extschema@._bp_send_scheduled(job);
+        WHEN 'digest' THEN PERFORM @extschema@._bp_close_digest(job);
+        WHEN 'broadcast' THEN next_state := CASE WHEN @extschema@._bp_fan_out((job.state -> 'id')::bigint) THEN job.state END;
+        WHEN 'rollup' THEN PERFORM @extschema@._bp_roll_up((job.state ->> 'hour')::timestamptz);
+        WHEN 'prune' THEN next_state := @extschema@._bp_prune(job.state);
+        WHEN 'forget' THEN
+            next_state := @extschema@._bp_sweep_again(job.state);
+            pause := least(clock_timestamp() - (job.state ->> 'at')::timestamptz + '1 s', '1 hour');
+    END CASE;
+
+    IF next_state IS NULL THEN
+        DELETE FROM @extschema@.bp_job j WHERE j.id = job.id;
+    ELSE
+        UPDATE @extschema@.bp_job j SET state = next_state, run_at = clock_timestamp() + pause, attempts = 0, last_error = NULL
+        WHERE j.id = job.id;
+    END IF;
+END
+$$;
+
+-- A job that raises is undone, retried and dead-lettered alone, under the default policy.
+CREATE OR REPLACE FUNCTION @extschema@._bp_try_job(job @extschema@.bp_job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM @extschema@._bp_run_job(job);
+EXCEPTION
+    -- A caller's open transaction has a row that it needs. That is no fault of the job's.
+    WHEN lock_not_available OR deadlock_detected THEN
+        UPDATE @extschema@.bp_job j SET run_at = clock_timestamp() + interval '1 s' WHERE j.id = job.id;
+    WHEN OTHERS THEN
+        UPDATE @extschema@.bp_job j
+        SET attempts = job.attempts + 1, last_error = left(SQLSTATE || ': ' || SQLERRM, 500),
+            run_at = clock_timestamp() + @extschema@.bp_backoff(job.attempts + 1, 'default')
+        WHERE j.id = job.id;
+        IF job.attempts + 1 >= (@extschema@._bp_policy('policy', 'default')).max_attempts THEN
+            PERFORM @extschema@._bp_bury(ARRAY[job.id], left(SQLSTATE || ': ' || SQLERRM, 500));
+        END IF;
+END
+$$;
+
+-- A claim expires what it meets. This reaches the rest: jobs in backoff, held, or with no sender.
+CREATE OR REPLACE FUNCTION @extschema@._bp_expire(batch integer) RETURNS integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    moment CONSTANT timestamptz := clock_timestamp();
+    overdue bigint[];
+BEGIN
+    overdue := ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j
+        WHERE j.expires_at <= moment AND j.died_at IS NULL AND (j.claim IS NULL OR j.run_at <= moment)
+        ORDER BY j.expires_at LIMIT batch
+        FOR UPDATE SKIP LOCKED);
+    IF overdue <> '{}' THEN
+        PERFORM @extschema@._bp_screen(overdue);
+    END IF;
+    RETURN cardinality(overdue);
+END
+$$;
+
+-- It is short, and gives up on a lock at once, so that a caller who shares a throttle's or an
+-- idempotency key's row with it is through long before Postgres would look for a deadlock.
+CREATE OR REPLACE FUNCTION @extschema@.bp_tick() RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '20ms' AS $$
+DECLARE
+    -- Each job is a subtransaction, and more than 64 of those slow every other session down.
+    max_jobs CONSTANT integer := 50;
+    expiry_batch CONSTANT integer := 1000;
+    deadline CONSTANT timestamptz := clock_timestamp() + interval '50 ms';
+    expired CONSTANT integer := @extschema@._bp_expire(expiry_batch);
+    moment timestamptz;
+    ran integer := 0;
+    candidate record;
+    job @extschema@.bp_job;
+BEGIN
+    PERFORM @extschema@._bp_plan_maintenance();
+    moment := clock_timestamp();
+    FOR candidate IN
+        -- Enough to find some that other ticks have not taken.
+        SELECT due.id, due.key FROM generate_series(0, 2) p (rank) CROSS JOIN LATERAL (
+            SELECT j.id, j.key, j.run_at FROM @extschema@.bp_job j
+            WHERE j.provider IS NULL AND j.died_at IS NULL AND j.priority = p.rank::smallint AND j.run_at <= moment
+            ORDER BY j.run_at LIMIT max_jobs * 4
+        ) due
+        ORDER BY p.rank, due.run_at
+    LOOP
+        -- The key before the row: a digest needs all of its group's rows to be free.
+        CONTINUE WHEN NOT @extschema@._bp_try_job_key(candidate.key);
+        SELECT j.* INTO job FROM @extschema@.bp_job j WHERE j.id = candidate.id FOR UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND OR job.status <> 'pending' OR job.run_at > moment;
+        PERFORM @extschema@._bp_try_job(job);
+        ran := ran + 1;
+        EXIT WHEN ran = max_jobs OR clock_timestamp() > deadline;
+    END LOOP;
+    RETURN jsonb_build_object('done', expired + ran, 'more', ran > 0 OR expired = expiry_batch);
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_tick IS
+    'For senders: does a little of the work that needs no network: scheduled sends, digests, fan-out, expiry and maintenance. '
+    'Returns {done, more}.';

@@ -1,0 +1,38 @@
+-- What happened to each user's notifications, and why.
+
+CREATE OR REPLACE VIEW @extschema@.bp_activity AS
+SELECT n.created_at AS at, n.user_id, n.id AS notification_id, n.type, n.title, 'notification' AS kind,
+       fate.status, CASE WHEN fate.status <> 'delivered' THEN coalesce(CASE WHEN j.status = 'dead' THEN 'max_attempts' END, fate.status) END AS reason,
+       NULL::text AS channel, NULL::text AS provider, NULL::bigint AS device_id, NULL::bigint AS delivery_id,
+       j.last_error AS response, CASE WHEN j.status = 'pending' THEN j.run_at END AS next_at,
+       nullif(e.digest_id, n.id) AS digest_id, n.broadcast_id
+FROM @extschema@._bp_addressed n
+LEFT JOIN @extschema@._bp_digest_event e ON e.notification_id = n.id
+LEFT JOIN @extschema@.bp_job j ON j.provider IS NULL AND j.notification_id = n.id
+CROSS JOIN LATERAL (
+    SELECT CASE
+        WHEN EXISTS (SELECT FROM @extschema@.bp_delivery d WHERE d.notification_id = ANY (ARRAY[n.id])) THEN 'delivered'
+        WHEN EXISTS (SELECT FROM @extschema@._bp_throttled t WHERE t.notification_id = ANY (ARRAY[n.id])) THEN 'throttled'
+        WHEN e.digest_id IS NOT NULL THEN 'digested'
+        WHEN n.is_canceled THEN 'canceled'
+        WHEN j.status = 'dead' THEN 'failed'
+        WHEN j.kind = 'digest' THEN 'digested'
+        ELSE 'scheduled'
+    END AS status
+    OFFSET 0
+) fate
+UNION ALL
+SELECT coalesce(d.finished_at, d.created_at), n.user_id, n.id, n.type, n.title, 'delivery', d.status, d.error,
+       d.channel, d.provider, d.device_id, d.id, d.response, CASE WHEN j.status = 'pending' THEN j.run_at END, NULL, n.broadcast_id
+FROM @extschema@.bp_notification n
+JOIN @extschema@.bp_delivery d ON d.notification_id = n.id
+LEFT JOIN @extschema@.bp_job j ON j.id = d.job_id
+UNION ALL
+SELECT a.at, n.user_id, n.id, n.type, n.title, 'attempt', 'failed', a.error,
+       d.channel, d.provider, d.device_id, d.id, a.response, NULL, NULL, n.broadcast_id
+FROM @extschema@.bp_notification n
+JOIN @extschema@.bp_delivery d ON d.notification_id = n.id
+JOIN @extschema@._bp_attempt a ON a.delivery_id = d.id;
+
+COMMENT ON VIEW @extschema@.bp_activity IS
+    'Every notification, delivery and failed attempt, with its status and the reason. Filter it by user_id or notification_id.';
