@@ -17,6 +17,15 @@ BEGIN
 END
 $$;
 
+-- By the clock, since a procedure that loops over bp_tick or bp_claim is one endless statement. It is
+-- declared STABLE so that the view below can still be merged into the queries that use it.
+CREATE OR REPLACE FUNCTION @extschema@._bp_quiet_until_now(profile jsonb) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN @extschema@._bp_quiet_until(profile, clock_timestamp());
+END
+$$;
+
 -- Each notification with all that bears on sending it at this moment. Creating a delivery and
 -- claiming it both look here, so a change holds for work that is already queued.
 CREATE OR REPLACE VIEW @extschema@._bp_addressed AS
@@ -24,7 +33,7 @@ SELECT n.*, t.definition,
     n.canceled_at IS NOT NULL OR b.state IS NOT DISTINCT FROM 'canceled' AS is_canceled,
     b.state IS NOT DISTINCT FROM 'paused' AS is_paused,
     CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE AND NOT n.options @> '{"silent": true}'
-         THEN @extschema@._bp_quiet_until(u.profile, statement_timestamp()) END AS quiet_until
+         THEN @extschema@._bp_quiet_until_now(u.profile) END AS quiet_until
 FROM @extschema@.bp_notification n
 LEFT JOIN @extschema@.bp_type t ON t.name = ANY (ARRAY[n.type])
 LEFT JOIN @extschema@._bp_user u ON u.user_id = ANY (ARRAY[n.user_id])

@@ -52,20 +52,26 @@ DECLARE
     items bigint;
     untallied bigint;
 BEGIN
-    SELECT count(*) FILTER (WHERE types IS NULL OR i.type = ANY (types))
+    -- A box at a time: given `box = ANY (boxes)`, the planner would read all of the user's entries.
+    SELECT sum(own.wanted)
            + (SELECT coalesce(sum(t.items), 0) FROM @extschema@._bp_inbox_tally t
               WHERE t.user_id = owner_id AND t.box = ANY (boxes) AND (types IS NULL OR t.type = ANY (types))),
-           count(*)
+           sum(own.all_types)
     INTO items, untallied
-    FROM @extschema@._bp_inbox_item i
-    WHERE i.user_id = owner_id AND i.box = ANY (boxes) AND i.tallied = false;
+    FROM unnest(boxes) b (box) CROSS JOIN LATERAL (
+        SELECT count(*) FILTER (WHERE types IS NULL OR i.type = ANY (types)) AS wanted, count(*) AS all_types
+        FROM @extschema@._bp_inbox_item i WHERE i.user_id = owner_id AND i.box = b.box AND NOT i.tallied
+    ) own;
 
     IF untallied > fold_above AND @extschema@._bp_sees_latest() AND current_setting('transaction_read_only') = 'off' THEN
         UPDATE @extschema@._bp_inbox_item i SET tallied = true
         WHERE i.notification_id = ANY (ARRAY(
-            SELECT free.notification_id FROM @extschema@._bp_inbox_item free
-            WHERE free.user_id = owner_id AND free.box = ANY (boxes) AND free.tallied = false
-            LIMIT fold_at_most FOR UPDATE SKIP LOCKED));
+            SELECT taken.notification_id FROM unnest(boxes) b (box) CROSS JOIN LATERAL (
+                SELECT free.notification_id FROM @extschema@._bp_inbox_item free
+                WHERE free.user_id = owner_id AND free.box = b.box AND NOT free.tallied
+                FOR UPDATE SKIP LOCKED
+            ) taken
+            LIMIT fold_at_most));
     END IF;
     RETURN items;
 END

@@ -119,8 +119,10 @@ DECLARE
         WHEN 'seen' THEN 'unseen' WHEN 'read' THEN 'unread' WHEN 'unread' THEN 'read' WHEN 'unarchived' THEN 'archived' ELSE 'all' END);
 BEGIN
     RETURN @extschema@._bp_mark(owner_id, state, ARRAY(
-        SELECT i.notification_id FROM @extschema@._bp_inbox_item i
-        WHERE i.user_id = owner_id AND i.box = ANY (boxes) AND coalesce(asked -> 'types' ? i.type, true)
+        SELECT i.notification_id FROM unnest(boxes) b (box) CROSS JOIN LATERAL (
+            SELECT own.notification_id, own.type FROM @extschema@._bp_inbox_item own WHERE own.user_id = owner_id AND own.box = b.box OFFSET 0
+        ) i
+        WHERE coalesce(asked -> 'types' ? i.type, true)
           AND (NOT asked ? 'cancelKey'
                OR asked ->> 'cancelKey' = (SELECT n.cancel_key FROM @extschema@.bp_notification n WHERE n.id = i.notification_id))));
 END

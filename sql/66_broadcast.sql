@@ -24,6 +24,7 @@ DECLARE
     n @extschema@.bp_notification;
     users text[];
     left_out text[];
+    size CONSTANT integer := @extschema@._bp_chunk_size();
     started bigint;
     hint text;
 BEGIN
@@ -36,7 +37,10 @@ BEGIN
         IF ids_type IS NULL THEN
             PERFORM @extschema@._bp_key('topic', topic);
         ELSE
-            users := ARRAY(SELECT unnest((@extschema@._bp_user_ids(printed_ids, ids_type, skip)).ids) EXCEPT SELECT unnest(left_out));
+            users := (@extschema@._bp_user_ids(printed_ids, ids_type, skip)).ids;
+            IF left_out <> '{}' THEN
+                users := ARRAY(SELECT unnest(users) EXCEPT SELECT unnest(left_out));
+            END IF;
             left_out := '{}'::text[];
         END IF;
     EXCEPTION WHEN SQLSTATE 'BP000' THEN
@@ -52,9 +56,7 @@ BEGIN
     VALUES (topic, cardinality(users), left_out, to_jsonb(n), n.created_at, n.due_at)
     RETURNING id INTO started;
     INSERT INTO @extschema@._bp_audience (broadcast_id, chunk, user_ids)
-    SELECT started, u.chunk, array_agg(u.id)
-    FROM (SELECT e, (row_number() OVER (ORDER BY e) - 1) / (SELECT @extschema@._bp_chunk_size()) FROM unnest(users) e) u (id, chunk)
-    GROUP BY u.chunk;
+    SELECT started, (u.position - 1) / size, array_agg(u.id) FROM unnest(users) WITH ORDINALITY u (id, position) GROUP BY 2;
     PERFORM @extschema@._bp_enqueue_fan_out(started, n.due_at);
     RETURN started;
 END
@@ -189,7 +191,7 @@ SELECT b.id, b.topic, b.message ->> 'type' AS type, b.message ->> 'title' AS tit
     CASE
         WHEN b.state <> 'running' THEN b.state
         WHEN b.fanned_out_at IS NOT NULL THEN 'done'
-        WHEN b.reached = 0 AND b.due_at > statement_timestamp() THEN 'scheduled'
+        WHEN b.reached = 0 AND b.due_at > greatest(b.created_at, statement_timestamp()) THEN 'scheduled'
         ELSE 'running'
     END AS status,
     b.total, b.reached, pushes.queued, pushes.sent, pushes.failed, b.created_at, b.due_at, b.fanned_out_at

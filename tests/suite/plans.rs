@@ -113,3 +113,30 @@ fn a_skipped_hosts_backlog_is_moved_aside_once_and_comes_back_in_order() {
         (&json!("Number 1"), &json!(1))
     );
 }
+
+#[test]
+fn a_large_inbox_costs_no_more_than_a_small_one() {
+    let db = Database::with_extension();
+    db.run("SELECT bp_notify_many(ARRAY(SELECT generate_series(1, 5000)), 'Hi', channels => '{inApp}')");
+    db.run(
+        "SELECT bp_notify_many(ARRAY(SELECT generate_series(1, 10000)), 'Hi', type => 'moved', channels => '{inApp}')",
+    );
+    db.run("UPDATE _bp_inbox_item SET user_id = 'heavy' WHERE type = 'moved'");
+    notify_times(&db, "light", 20);
+    (0..2).for_each(|_| assert_eq!(db.run("SELECT bp_unread_count('heavy')"), "10000"));
+    db.run("VACUUM ANALYZE");
+
+    for call in [
+        "bp_unread_count('USER')",
+        "count(*) FROM bp_inbox('USER')",
+        "bp_notify('USER', 'Hi')",
+        "bp_mark_all('USER', 'unread')",
+    ] {
+        let [light, heavy] = ["light", "heavy", "light", "heavy"]
+            .map(|user| pages(&db, &format!("SELECT {}", call.replace("USER", user))))[2..]
+        else {
+            unreachable!()
+        };
+        assert!(heavy <= light + 15, "{call}: {heavy} pages against {light}");
+    }
+}

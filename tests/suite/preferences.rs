@@ -185,3 +185,18 @@ fn quiet_hours_are_right_across_midnight_and_both_daylight_saving_changes() {
         assert_eq!(db.run(&sql), "t", "{from} to {to}, at {moment}");
     }
 }
+
+#[test]
+fn quiet_hours_end_by_the_clock_even_within_one_long_statement() {
+    let db = queue_with(1, 1);
+    db.run(
+        "DO $$ BEGIN
+             PERFORM bp_set_user(1, jsonb_build_object('quietHours', jsonb_build_object(
+                 'from', to_char(now() AT TIME ZONE 'UTC' - interval '1 h', 'HH24:MI'),
+                 'to', to_char(now() AT TIME ZONE 'UTC' + interval '1 s', 'HH24:MI:SS'))));
+             PERFORM bp_notify(1, 'Hi'), pg_sleep_until(now() + interval '1 s');
+             PERFORM bp_claim('custom');
+         END $$",
+    );
+    assert_eq!(db.run("SELECT in_flight FROM bp_status()"), "1");
+}
