@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use super::breaker::Breaker;
+use crate::net::client::MAX_ORIGINS;
 
 /// How long a full host may keep the lane waiting before the lane goes on without it. Going on
 /// costs a write for each of that host's jobs, so a host that is merely busy is waited for.
@@ -70,6 +71,9 @@ impl Hosts {
         host.full_since = is_full.then(|| host.full_since.unwrap_or_else(Instant::now));
         if host.claimed == 0 && host.breaker.is_clear() {
             self.by_name.remove(name);
+        } else if self.by_name.len() > MAX_ORIGINS {
+            // A host that failed and was never tried again would otherwise stay for ever.
+            self.by_name.retain(|_, host| host.claimed > 0 || host.breaker.wait().is_some());
         }
         result
     }
@@ -94,5 +98,22 @@ impl Hosts {
         }
         room.deliveries = room.deliveries.min(self.max_waiting.saturating_sub(waiting));
         (room.deliveries > 0 && waiting <= self.max_waiting / 2).then_some(room)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Health;
+
+    #[test]
+    fn hosts_that_failed_once_do_not_pile_up_and_busy_ones_are_kept() {
+        let mut hosts = Hosts::new(10, None);
+        hosts.update("busy", |host| host.claimed = 3);
+        for number in 0..3 * MAX_ORIGINS {
+            hosts.update(&number.to_string(), |host| host.breaker.record(Health::Down, false));
+        }
+        assert!(hosts.by_name.len() <= MAX_ORIGINS);
+        assert_eq!(hosts.update("busy", |host| host.claimed), 3);
     }
 }
