@@ -20,6 +20,10 @@ BEGIN
             PERFORM @extschema@._bp_fail('invalid', argument,
                 format('%s has the unknown path %s', argument, @extschema@._bp_quote(path)),
                 format('Start it with %s.', @extschema@._bp_either(roots)));
+        ELSIF path ~ '^user\.' AND split_part(path, '.', 2) NOT IN ('id', 'data', 'email', 'phone', 'locale', 'timeZone', 'quietHours') THEN
+            PERFORM @extschema@._bp_fail('invalid', argument,
+                format('%s has the unknown path %s', argument, @extschema@._bp_quote(path)),
+                'Your own values in a profile are under user.data, as in {{user.data.name}}.');
         END IF;
     END LOOP;
 END

@@ -6,7 +6,7 @@ COMMENT ON TABLE @extschema@.bp_job IS
 COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of attempts: see bp_redrive.';
 COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
 COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
-COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, forget, rollup or prune.';
+COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, tally, forget, rollup or prune.';
 COMMENT ON COLUMN @extschema@.bp_job.key IS 'What a job for bp_tick is about, such as rollup-2026-07-30T15.';
 COMMENT ON COLUMN @extschema@.bp_job.state IS 'Internal: the arguments of a job for bp_tick, and how far it has got.';
 COMMENT ON COLUMN @extschema@.bp_job.queue IS 'Internal: the side queue that it waits in, if any.';

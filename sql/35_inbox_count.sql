@@ -1,8 +1,8 @@
 -- Counting unread items exactly, in the same time however many there are.
 --
 -- A counter that bp_notify kept would make its callers wait for each other. So new items are simply
--- counted, and a count that meets many of them folds them into a tally and marks them `tallied`.
--- Triggers keep the tally right when tallied items change or go.
+-- counted, and a count that meets many of them queues a job, which folds them into a tally and marks
+-- them `tallied`. Triggers keep the tally right when tallied items change or go.
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_adjust_tally(changes @extschema@._bp_inbox_tally[]) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -42,13 +42,37 @@ REFERENCING OLD TABLE AS old_items NEW TABLE AS new_items FOR EACH STATEMENT EXE
 CREATE OR REPLACE TRIGGER _bp_retally_deleted AFTER DELETE ON @extschema@._bp_inbox_item
 REFERENCING OLD TABLE AS old_items FOR EACH STATEMENT EXECUTE FUNCTION @extschema@._bp_retally();
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_tally_key(owner_id text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'tally-' || @extschema@._bp_group_key(owner_id, NULL::text, NULL::jsonb, NULL::text)
+$$;
+
+-- The job "tally". Returns whether there is more to do.
+CREATE OR REPLACE FUNCTION @extschema@._bp_fold(owner_id text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    batch CONSTANT integer := 5000;
+    folded integer;
+BEGIN
+    UPDATE @extschema@._bp_inbox_item i SET tallied = true
+    WHERE i.notification_id = ANY (ARRAY(
+        SELECT taken.notification_id FROM unnest(ARRAY['unseen', 'seen', 'read', 'archived']) b (box) CROSS JOIN LATERAL (
+            SELECT free.notification_id FROM @extschema@._bp_inbox_item free
+            WHERE free.user_id = owner_id AND free.box = b.box AND NOT free.tallied
+            FOR UPDATE SKIP LOCKED
+        ) taken
+        LIMIT batch));
+    GET DIAGNOSTICS folded = ROW_COUNT;
+    RETURN folded = batch;
+END
+$$;
+
 -- How many of a user's items are in these boxes, and of these types unless that is NULL.
 CREATE OR REPLACE FUNCTION @extschema@._bp_count_items(owner_id text, boxes text[], types text[]) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     fold_above CONSTANT integer := 100;
-    fold_at_most CONSTANT integer := 5000;  -- bounds what one call can be made to pay
     items bigint;
     untallied bigint;
 BEGIN
@@ -63,15 +87,11 @@ BEGIN
         FROM @extschema@._bp_inbox_item i WHERE i.user_id = owner_id AND i.box = b.box AND NOT i.tallied
     ) own;
 
-    IF untallied > fold_above AND @extschema@._bp_sees_latest() AND current_setting('transaction_read_only') = 'off' THEN
-        UPDATE @extschema@._bp_inbox_item i SET tallied = true
-        WHERE i.notification_id = ANY (ARRAY(
-            SELECT taken.notification_id FROM unnest(boxes) b (box) CROSS JOIN LATERAL (
-                SELECT free.notification_id FROM @extschema@._bp_inbox_item free
-                WHERE free.user_id = owner_id AND free.box = b.box AND NOT free.tallied
-                FOR UPDATE SKIP LOCKED
-            ) taken
-            LIMIT fold_at_most));
+    -- To fold them here would lock them for as long as the reader's transaction lasts.
+    IF untallied > fold_above AND current_setting('transaction_read_only') = 'off' THEN
+        PERFORM @extschema@._bp_enqueue('tally', wanted.key, jsonb_build_object('userId', owner_id), clock_timestamp())
+        FROM @extschema@._bp_tally_key(owner_id) wanted (key)
+        WHERE NOT EXISTS (SELECT FROM @extschema@.bp_job j WHERE j.key = ANY (ARRAY[wanted.key]));
     END IF;
     RETURN items;
 END

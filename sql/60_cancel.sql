@@ -33,20 +33,35 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_for(owner_ids text[], wanted text) RETURNS bigint
+-- Takes users out of the broadcasts with this key that are still fanning out: all, or those before one.
+CREATE OR REPLACE FUNCTION @extschema@._bp_spare(owner_ids text[], wanted text, before_broadcast bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
+    INSERT INTO @extschema@._bp_spared (broadcast_id, user_id)
+    SELECT b.id, unnest(owner_ids) FROM @extschema@._bp_broadcast b WHERE b.cancel_key = wanted AND (b.id >= before_broadcast) IS NOT TRUE;
+END
+$$;
+
+-- Cancels for these users. A replacement passes its own id, so as to cancel only what came before it.
+CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_for(owner_ids text[], wanted text, before_id bigint, before_broadcast bigint)
+RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM @extschema@._bp_spare(owner_ids, wanted, before_broadcast);
     RETURN @extschema@._bp_cancel(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n
-        WHERE n.cancel_key = wanted AND n.user_id = ANY (owner_ids) AND n.canceled_at IS NULL));
+        WHERE n.cancel_key = wanted AND n.user_id = ANY (owner_ids) AND n.canceled_at IS NULL AND (n.id >= before_id) IS NOT TRUE));
 END
 $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_cancel(user_id anycompatible, cancel_key text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
 BEGIN
-    RETURN @extschema@._bp_cancel_for(
-        ARRAY[@extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id))], @extschema@._bp_key('cancel_key', cancel_key));
+    -- Waits for a replacement that is being written, which would otherwise outlive the cancel.
+    PERFORM @extschema@._bp_lock_key(ARRAY['replace', owner_id, @extschema@._bp_key('cancel_key', cancel_key)]);
+    RETURN @extschema@._bp_cancel_for(ARRAY[owner_id], cancel_key, NULL::bigint, NULL::bigint);
 END
 $$;
 
@@ -57,7 +72,8 @@ COMMENT ON FUNCTION @extschema@.bp_cancel IS
 CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_broadcasts(ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    UPDATE @extschema@._bp_broadcast b SET state = 'canceled', last_user_id = '', excluded = '{}' WHERE b.id = ANY (ids);
+    UPDATE @extschema@._bp_broadcast b SET state = 'canceled', last_user_id = '', cancel_key = NULL WHERE b.id = ANY (ids);
+    DELETE FROM @extschema@._bp_spared s WHERE s.broadcast_id = ANY (ids);
     DELETE FROM @extschema@._bp_audience a WHERE a.broadcast_id = ANY (ids);
     DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (ARRAY(
         SELECT free.id FROM @extschema@.bp_job free
@@ -71,7 +87,7 @@ DECLARE
     wanted text := @extschema@._bp_key('cancel_key', cancel_key);
 BEGIN
     PERFORM @extschema@._bp_cancel_broadcasts(ARRAY(
-        SELECT b.id FROM @extschema@._bp_broadcast b WHERE b.fanned_out_at IS NULL AND b.message ->> 'cancel_key' = wanted));
+        SELECT b.id FROM @extschema@._bp_broadcast b WHERE b.cancel_key = wanted));
     RETURN @extschema@._bp_cancel(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n WHERE n.cancel_key = wanted AND n.canceled_at IS NULL));
 END

@@ -40,7 +40,7 @@ BEGIN
 END
 $$;
 
--- The notification that stands for several events. It is the newest, but for its text.
+-- The notification that stands for several events. It is the newest, but for its text and its channels.
 CREATE OR REPLACE FUNCTION @extschema@._bp_summarise(newest @extschema@.bp_notification, event_ids bigint[], definition jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -56,6 +56,8 @@ BEGIN
     n.title := coalesce(nullif(@extschema@._bp_render(title, context, 'title'), ''), n.title);
     n.body := CASE WHEN coalesce(title, body) IS NULL THEN n.body ELSE nullif(@extschema@._bp_render(body, context, 'body'), '') END;
     n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
+    n.channels := @extschema@._bp_channels('channels', ARRAY(
+        SELECT DISTINCT unnest(e.channels) FROM @extschema@.bp_notification e WHERE e.id = ANY (event_ids)));
     n.idempotency_key := NULL;
     n.broadcast_id := NULL;
     -- Canceling one event must not cancel the news of the others.
@@ -81,7 +83,8 @@ BEGIN
             SELECT free.id FROM @extschema@.bp_job free WHERE free.key = job.key AND free.died_at IS NULL FOR UPDATE SKIP LOCKED))
         RETURNING j.id, j.notification_id
     )
-    SELECT array_agg(n.id ORDER BY t.id DESC) INTO event_ids
+    -- Newest first; but a silent event must not hide the others.
+    SELECT array_agg(n.id ORDER BY n.options @> '{"silent": true}', t.id DESC) INTO event_ids
     FROM taken t JOIN @extschema@._bp_addressed n ON n.id = ANY (ARRAY[t.notification_id])
     WHERE NOT n.is_canceled;
     IF event_ids IS NULL THEN

@@ -57,7 +57,6 @@ SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan 
 DECLARE
     replaces CONSTANT boolean := message.options @> '{"replace": true}';
     has_content CONSTANT boolean := definition ? 'content';
-    written_for text[];
 BEGIN
     IF replaces THEN
         PERFORM @extschema@._bp_lock_key(ARRAY['replace', u.id, message.cancel_key]) FROM unnest(user_ids) u (id);
@@ -75,14 +74,9 @@ BEGIN
         FROM unnest(user_ids) u (id)
         LEFT JOIN LATERAL (SELECT * FROM @extschema@._bp_personalise(message, definition, u.id) WHERE has_content OFFSET 0) own ON true
         ON CONFLICT DO NOTHING
-        RETURNING id, user_id
+        RETURNING id
     )
-    SELECT coalesce(array_agg(w.id), '{}'), array_agg(w.user_id) INTO ids, written_for FROM written w;
-
-    -- The new notifications have neither jobs nor deliveries yet, so this leaves them alone.
-    IF replaces THEN
-        PERFORM @extschema@._bp_cancel_for(written_for, message.cancel_key);
-    END IF;
+    SELECT coalesce(array_agg(w.id), '{}') INTO ids FROM written w;
 
     IF message.due_at > message.created_at THEN
         INSERT INTO @extschema@.bp_job (kind, notification_id, priority, run_at)
@@ -90,6 +84,14 @@ BEGIN
         outcomes := jsonb_build_object('scheduled', cardinality(ids));
     ELSE
         outcomes := @extschema@._bp_route(ids, definition, message.due_at);
+    END IF;
+
+    -- A duplicate or a throttled notification replaces nothing, or the user would get neither.
+    IF replaces THEN
+        PERFORM @extschema@._bp_cancel_for(ARRAY(
+            SELECT n.user_id FROM @extschema@.bp_notification n
+            WHERE n.id = ANY (ids) AND NOT EXISTS (SELECT FROM @extschema@._bp_throttled t WHERE t.notification_id = ANY (ARRAY[n.id]))
+        ), message.cancel_key, ids[1], message.broadcast_id);
     END IF;
     outcomes := '{"delivered": 0, "scheduled": 0, "digested": 0, "throttled": 0, "rejected": 0}' || outcomes
         || jsonb_build_object('duplicate', cardinality(user_ids) - cardinality(ids));

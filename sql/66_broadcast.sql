@@ -52,9 +52,17 @@ BEGIN
         RETURN NULL;
     END;
 
-    INSERT INTO @extschema@._bp_broadcast (topic, total, excluded, message, created_at, due_at)
-    VALUES (topic, cardinality(users), left_out, to_jsonb(n), n.created_at, n.due_at)
+    -- An earlier broadcast may be due before this one is, so it is replaced now. The fan-out replaces the rest.
+    IF n.options @> '{"replace": true}' THEN
+        PERFORM @extschema@._bp_cancel_broadcasts(ARRAY(
+            SELECT b.id FROM @extschema@._bp_broadcast b WHERE b.cancel_key = n.cancel_key AND b.topic = _bp_start_broadcast.topic));
+        PERFORM @extschema@._bp_spare(users, n.cancel_key, NULL::bigint);
+    END IF;
+
+    INSERT INTO @extschema@._bp_broadcast (topic, total, cancel_key, message, created_at, due_at)
+    VALUES (topic, cardinality(users), n.cancel_key, to_jsonb(n), n.created_at, n.due_at)
     RETURNING id INTO started;
+    INSERT INTO @extschema@._bp_spared (broadcast_id, user_id) SELECT started, unnest(left_out);
     INSERT INTO @extschema@._bp_audience (broadcast_id, chunk, user_ids)
     SELECT started, (u.position - 1) / size, array_agg(u.id) FROM unnest(users) WITH ORDINALITY u (id, position) GROUP BY 2;
     PERFORM @extschema@._bp_enqueue_fan_out(started, n.due_at);
@@ -141,8 +149,9 @@ BEGIN
 
     chunk := @extschema@._bp_next_chunk(b);
     IF chunk IS NULL THEN
-        UPDATE @extschema@._bp_broadcast done SET fanned_out_at = clock_timestamp(), total = b.reached, last_user_id = '', excluded = '{}'
+        UPDATE @extschema@._bp_broadcast done SET fanned_out_at = clock_timestamp(), total = b.reached, last_user_id = '', cancel_key = NULL
         WHERE done.id = b.id;
+        DELETE FROM @extschema@._bp_spared s WHERE s.broadcast_id = b.id;
         RETURN false;
     END IF;
 
@@ -150,7 +159,10 @@ BEGIN
     n.broadcast_id := b.id;
     n.created_at := clock_timestamp();
     n.due_at := least(b.due_at, n.created_at);
-    users := ARRAY(SELECT unnest(chunk) EXCEPT SELECT unnest(b.excluded) ORDER BY 1);
+    users := ARRAY(
+        SELECT u.id FROM unnest(chunk) u (id)
+        WHERE NOT EXISTS (SELECT FROM @extschema@._bp_spared s WHERE s.broadcast_id = b.id AND s.user_id = u.id OFFSET 0)
+        ORDER BY 1);
     PERFORM @extschema@._bp_submit(n, @extschema@._bp_definition(n.type), users);
     UPDATE @extschema@._bp_broadcast moved
     SET reached = b.reached + cardinality(users), last_user_id = CASE WHEN b.topic IS NULL THEN '' ELSE chunk[cardinality(chunk)] END
@@ -173,7 +185,7 @@ BEGIN
         PERFORM @extschema@._bp_cancel_broadcasts(ARRAY[b.id]);
     ELSIF b.state = 'canceled' THEN
         PERFORM @extschema@._bp_fail('invalid', 'action', format('broadcast %s is canceled, which is final', b.id),
-            'Start another. With the same idempotency_key it skips the users that this one reached.');
+            'Start another. To stop one only for a while, pause it.');
     ELSE
         UPDATE @extschema@._bp_broadcast changed SET state = CASE action WHEN 'pause' THEN 'paused' ELSE 'running' END WHERE changed.id = b.id;
         IF action = 'resume' AND b.state = 'paused' THEN

@@ -22,6 +22,7 @@ $$;
 CREATE OR REPLACE FUNCTION @extschema@._bp_sweep(owner_id text, upto timestamptz) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
+    DELETE FROM @extschema@.bp_job j WHERE j.key = @extschema@._bp_tally_key(owner_id);
     DELETE FROM @extschema@.bp_device v WHERE v.user_id = owner_id AND v.registered_at <= upto;
     PERFORM @extschema@._bp_erase(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n WHERE n.user_id = owner_id AND n.created_at <= upto));

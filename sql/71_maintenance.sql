@@ -85,10 +85,13 @@ BEGIN
         RETURN state || jsonb_build_object('afterId', coalesce(last_id, after_id));
     END IF;
 
-    DELETE FROM @extschema@.bp_job j WHERE j.status = 'dead' AND j.died_at < cutoff AND j.kind IN ('rollup', 'prune');
+    DELETE FROM @extschema@.bp_job j WHERE j.status = 'dead' AND j.died_at < cutoff AND j.kind IN ('tally', 'rollup', 'prune');
     DELETE FROM @extschema@._bp_broadcast b
     WHERE (b.fanned_out_at < cutoff OR b.state = 'canceled' AND b.created_at < cutoff)
       AND NOT EXISTS (SELECT FROM @extschema@.bp_notification n WHERE n.broadcast_id = ANY (ARRAY[b.id]));
+    -- Left by a cancel that raced the end of a fan-out.
+    DELETE FROM @extschema@._bp_spared s WHERE NOT EXISTS (
+        SELECT FROM @extschema@._bp_broadcast b WHERE b.id = s.broadcast_id AND b.fanned_out_at IS NULL AND b.state <> 'canceled');
     RETURN NULL;
 END
 $$;

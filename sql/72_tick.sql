@@ -12,6 +12,7 @@ BEGIN
         WHEN 'send' THEN PERFORM @extschema@._bp_send_scheduled(job);
         WHEN 'digest' THEN PERFORM @extschema@._bp_close_digest(job);
         WHEN 'broadcast' THEN next_state := CASE WHEN @extschema@._bp_fan_out((job.state -> 'id')::bigint) THEN job.state END;
+        WHEN 'tally' THEN next_state := CASE WHEN @extschema@._bp_fold(job.state ->> 'userId') THEN job.state END;
         WHEN 'rollup' THEN PERFORM @extschema@._bp_roll_up((job.state ->> 'hour')::timestamptz);
         WHEN 'prune' THEN next_state := @extschema@._bp_prune(job.state);
         WHEN 'forget' THEN

@@ -22,9 +22,10 @@ CROSS JOIN LATERAL (
     OFFSET 0
 ) fate
 UNION ALL
-SELECT coalesce(d.finished_at, d.created_at), n.user_id, n.id, n.type, n.title, 'delivery', d.status, d.error,
-       d.channel, d.provider, d.device_id, d.id, d.response, CASE WHEN j.status = 'pending' THEN j.run_at END, NULL, n.broadcast_id
-FROM @extschema@.bp_notification n
+SELECT coalesce(d.finished_at, d.created_at), n.user_id, n.id, n.type, n.title, 'delivery', d.status,
+       CASE WHEN d.status <> 'queued' THEN d.error WHEN n.is_canceled THEN 'canceled' WHEN n.is_paused THEN 'paused' ELSE d.error END,
+       d.channel, d.provider, d.device_id, d.id, d.response, CASE WHEN j.status = 'pending' AND NOT n.is_paused THEN j.run_at END, NULL, n.broadcast_id
+FROM @extschema@._bp_addressed n
 JOIN @extschema@.bp_delivery d ON d.notification_id = n.id
 LEFT JOIN @extschema@.bp_job j ON j.id = d.job_id
 UNION ALL

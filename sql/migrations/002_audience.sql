@@ -101,11 +101,19 @@ CREATE TABLE @extschema@._bp_broadcast (
     state         text NOT NULL DEFAULT 'running',
     topic         text,
     last_user_id  text NOT NULL DEFAULT '',
-    excluded      text[] NOT NULL,
+    cancel_key    text,  -- until the fan-out ends
     message       jsonb NOT NULL,
     CONSTRAINT running_paused_or_canceled CHECK (state IN ('running', 'paused', 'canceled'))
 );
 CREATE INDEX _bp_broadcast_paused ON @extschema@._bp_broadcast (id) WHERE state = 'paused';
+CREATE INDEX _bp_broadcast_by_cancel_key ON @extschema@._bp_broadcast (cancel_key) WHERE cancel_key IS NOT NULL;
+
+-- Users that a fan-out must pass over: excluded by its caller, or canceled since. It is not unique, so that no insert waits.
+CREATE TABLE @extschema@._bp_spared (
+    broadcast_id bigint NOT NULL,
+    user_id      text NOT NULL
+);
+CREATE INDEX _bp_spared_by_broadcast ON @extschema@._bp_spared (broadcast_id, user_id);
 
 -- The users of a bp_broadcast_to whom its fan-out has yet to reach.
 CREATE TABLE @extschema@._bp_audience (

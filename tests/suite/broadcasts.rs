@@ -125,6 +125,11 @@ fn pause_stops_the_fan_out_and_its_queued_pushes_and_resume_loses_none() {
     let claimed = "SELECT jsonb_array_length(bp_claim('custom', 2000) -> 'jobs')";
     assert_eq!([db.run(claimed), db.run(claimed), db.run(PROGRESS)], ["1", "0", "paused||1000|1000|0|0"]);
 
+    assert_eq!(
+        db.run("SELECT status, reason, next_at FROM bp_activity WHERE user_id = '10' AND channel = 'push'"),
+        "queued|paused|"
+    );
+
     db.run("SELECT bp_control_broadcast(1, a) FROM unnest('{resume,pause,resume,resume}'::text[]) a");
     tick(&db);
     assert_eq!([db.run(claimed), db.run(PROGRESS)], ["1500", "done|1500|1500|1500|0|0"]);
@@ -146,6 +151,38 @@ fn cancel_stops_the_fan_out_and_its_queued_pushes_for_good() {
             ["canceled||1000|0|0|0", "canceled|1000", "0"]
         );
         assert_has(db.error("SELECT bp_control_broadcast(1, 'resume')").message(), "is canceled");
+    }
+}
+
+#[test]
+fn a_users_cancel_takes_them_out_of_a_broadcast_that_has_yet_to_reach_them() {
+    let db = audience(3);
+    db.run("SELECT bp_broadcast('news', 'Sale', cancel_key => 'sale', send_at => now() + '1 h'), bp_cancel(2, 'sale'), bp_cancel(3, 'other')");
+    time_passes(&db);
+    assert_eq!(db.run("SELECT user_id FROM bp_notification ORDER BY 1"), "1\n3");
+}
+
+#[test]
+fn a_broadcast_replaces_an_earlier_one_for_its_own_audience_whichever_is_due_first() {
+    let (topic, all, one) = ("bp_broadcast('news'", "bp_broadcast_to(ARRAY[1, 2]", "bp_broadcast_to(ARRAY[1]");
+    for (old, new, expected) in
+        [(topic, topic, "1|New\n2|New"), (topic, one, "1|New\n2|Old"), (all, one, "1|New\n2|Old")]
+    {
+        for hours in [[1, 2], [2, 1]] {
+            let db = audience(2);
+            for ((call, title), hours) in [(old, "Old"), (new, "New")].into_iter().zip(hours) {
+                db.run(&format!(r#"SELECT {call}, '{title}', send_at => now() + '{hours} h', cancel_key => 'k', options => '{{"replace": true}}')"#));
+            }
+            for _ in 0..2 {
+                db.run("UPDATE bp_job SET run_at = run_at - interval '1 h' WHERE kind = 'broadcast'");
+                tick(&db);
+            }
+            assert_eq!(
+                db.run("SELECT user_id, title FROM bp_notification ORDER BY 1"),
+                expected,
+                "{old} then {new}, in {hours:?}"
+            );
+        }
     }
 }
 

@@ -246,3 +246,19 @@ fn under_repeatable_read_a_shared_throttle_or_idempotency_key_is_a_serialization
         assert_eq!(caller.error(&format!("SELECT {call}")).code().code(), "40001");
     }
 }
+
+#[test]
+fn a_digest_goes_to_every_channel_of_its_events_and_is_silent_only_if_all_are() {
+    let db = with_type(json!({ "digest": { "window": "5 min", "title": "{{count}}" } }));
+    db.run(r#"SELECT bp_notify(1, 'a', type => 't', channels => '{inApp}'), bp_notify(1, 'b', type => 't', channels => '{push}'),
+                     bp_notify(1, type => 't', options => '{"silent": true}')"#);
+    time_passes(&db);
+    assert_eq!((db.run(INBOX), claim(&db)["jobs"][0]["notification"]["options"].clone()), ("3".into(), json!({})));
+}
+
+#[test]
+fn a_throttled_notification_replaces_nothing() {
+    let db = with_type(json!({ "throttle": { "limit": 2, "window": "1 hour" } }));
+    db.run(r#"SELECT bp_notify(1, 'v' || n, type => 't', cancel_key => 'k', options => '{"replace": true}') FROM generate_series(1, 3) n"#);
+    assert_eq!(db.run(PUSHES), "canceled|canceled\nqueued|");
+}

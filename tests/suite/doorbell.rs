@@ -19,13 +19,14 @@ fn slow_polling() -> (World, Device) {
     (world, phone)
 }
 
-/// The rings that a listening session has heard, up to a marker that it sends itself.
+/// The providers' rings that a listening session has heard, up to a marker that it sends itself.
 pub fn rings(listener: &Session) -> Vec<String> {
     listener.run("NOTIFY bellpush, 'marker'");
     let mut client = listener.client.borrow_mut();
     let mut notifications = client.notifications();
     let payloads = notifications.timeout_iter(PATIENCE).map(|notification| Ok(notification.payload().to_owned()));
-    payloads.take_while(|payload| Ok(payload != "marker")).collect().unwrap()
+    // A sender's own hourly maintenance may ring for bp_tick at any moment.
+    payloads.take_while(|payload| Ok(payload != "marker")).filter(|payload| Ok(payload != "tick")).collect().unwrap()
 }
 
 #[test]

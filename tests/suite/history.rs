@@ -211,6 +211,7 @@ fn forgetting_a_user_erases_all_about_them_and_nothing_about_another() {
                   (SELECT count(bp_notify(u, u || n, channels => '{inApp}')) FROM generate_series(1, 150) n), bp_unread_count(u)
            FROM unnest('{zelda,yorick}'::text[]) u"#,
     );
+    tick(&db);
     work(&db, &["retry", "retry"]);
     db.run(TIME_PASSES.replace("status = 'pending'", "provider IS NOT NULL").as_str());
     let in_flight = claim(&db);

@@ -83,6 +83,9 @@ fn marks_change_only_the_users_own_items_and_count_real_changes() {
 #[test]
 fn the_unread_count_stays_exact_while_sessions_race_to_add_mark_and_count() {
     let db = Database::with_extension();
+    notify_times(&db, "1", 150);
+    db.run("SELECT bp_unread_count(1)");
+    tick(&db);
     std::thread::scope(|scope| {
         for (seed, session) in (0..4).map(|seed| (seed, db.session())) {
             scope.spawn(move || {
@@ -94,7 +97,7 @@ fn the_unread_count_stays_exact_while_sessions_race_to_add_mark_and_count() {
                             "SELECT count(bp_notify(1, 'Hi', type => 't' || n % 2)) FROM generate_series(1, {}) n",
                             random.u8(..60)
                         ),
-                        1 => "SELECT bp_unread_count(1)".to_owned(),
+                        1 => "SELECT bp_unread_count(1), bp_tick()".to_owned(),
                         _ => format!(
                             "SELECT bp_mark(1, '{state}', ARRAY(SELECT generate_series({}, 2000, 7)))",
                             random.u8(..7)
@@ -115,6 +118,20 @@ fn the_unread_count_stays_exact_while_sessions_race_to_add_mark_and_count() {
         let counted = db.run(&format!("SELECT count(*) FROM _bp_inbox_item WHERE {condition}"));
         assert_eq!(db.run(&format!("SELECT bp_unread_count(1, {})", lit(options))), counted);
     }
+}
+
+#[test]
+fn counting_locks_nothing_and_asks_once_for_a_tally() {
+    let db = Database::with_extension();
+    notify_times(&db, "1", 150);
+    let reader = db.session();
+    reader.run("BEGIN; SELECT bp_unread_count(1), bp_unread_count(1)");
+
+    assert_eq!(db.run("SET lock_timeout = '1ms'; SELECT bp_mark_all(1, 'seen')"), "150");
+    reader.run("COMMIT");
+    assert_eq!(db.run("SELECT kind FROM bp_job"), "tally");
+    tick(&db);
+    assert_eq!(db.run("SELECT bp_unread_count(1), (SELECT sum(items) FROM _bp_inbox_tally)"), "150|150");
 }
 
 #[test]

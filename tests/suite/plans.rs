@@ -123,7 +123,8 @@ fn a_large_inbox_costs_no_more_than_a_small_one() {
     );
     db.run("UPDATE _bp_inbox_item SET user_id = 'heavy' WHERE type = 'moved'");
     notify_times(&db, "light", 20);
-    (0..2).for_each(|_| assert_eq!(db.run("SELECT bp_unread_count('heavy')"), "10000"));
+    assert_eq!(db.run("SELECT bp_unread_count('heavy')"), "10000");
+    tick(&db);
     db.run("VACUUM ANALYZE");
 
     for call in [

@@ -120,6 +120,7 @@ fn a_bad_definition_is_refused_whole_naming_the_path_at_fault() {
         (titled("{{data.a"), "definition.content.default.title", "starts no placeholder"),
         (titled("{{data.a | upcase}}"), "definition.content.default.title", "starts no placeholder"),
         (titled("{{author}}"), "definition.content.default.title", "Start it with data or user"),
+        (titled("{{user.name}}"), "definition.content.default.title", "{{user.data.name}}"),
         (titled("{{count}}"), "definition.content.default.title", "unknown path"),
         (titled(&"x".repeat(4097)), "definition.content.default.title", "the limit is 4096"),
         (json!({ "digest": {} }), "definition.digest", "either window, or at"),
