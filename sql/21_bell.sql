@@ -42,6 +42,7 @@ $$;
 --   armed    the next commit rings; claim once more, then sleep
 --   callers  a commit is under way; look again very soon
 --   peer     another sender holds the bell, and its ring is heard by all; look again soon
+--   held     the provider is held; look again when a probe may be due
 --   off      nobody will ring
 CREATE OR REPLACE FUNCTION @extschema@._bp_arm(provider text) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -51,7 +52,7 @@ BEGIN
     RETURN CASE
         WHEN @extschema@._bp_setting_of('wake') = 'off' THEN 'off'
         -- No caller should pay for a ring that a held provider could not answer.
-        WHEN EXISTS (SELECT FROM @extschema@._bp_hold h WHERE h.provider = _bp_arm.provider AND h.host = '') THEN 'off'
+        WHEN EXISTS (SELECT FROM @extschema@._bp_hold h WHERE h.provider = _bp_arm.provider AND h.host = '') THEN 'held'
         WHEN pg_try_advisory_lock(bell) THEN 'armed'
         WHEN pg_try_advisory_xact_lock_shared(bell) THEN 'callers'
         ELSE 'peer'

@@ -61,6 +61,9 @@ fn a_hold_lets_out_one_job_at_a_time_at_doubling_intervals() {
     notify_times(&db, "1", 3);
     work(&db, &["credential_fault"; 3]);
 
+    // A sender whose last claim came just before the hold learns of it here, and does not sleep through the probes.
+    assert_eq!(db.run("SELECT _bp_arm('custom')"), "held");
+
     for seconds in [2, 4, 8, 16, 32, 60, 60] {
         db.run("UPDATE _bp_hold SET probe_at = now()");
         let before = db.run("SELECT now()");

@@ -105,6 +105,7 @@ pub enum Arming {
     Armed,
     Callers,
     Peer,
+    Held,
     Off,
 }
 

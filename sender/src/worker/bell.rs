@@ -17,6 +17,8 @@ const STAY_AWAKE: Duration = Duration::from_millis(100);
 const AWAKE_POLL: Duration = Duration::from_millis(5);
 const WHILE_CALLERS_COMMIT: Duration = Duration::from_millis(20);
 const WHILE_A_PEER_SLEEPS: Duration = Duration::from_millis(250);
+/// Nobody rings when a hold's probe falls due.
+pub const WHILE_HELD: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBE_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
@@ -145,6 +147,7 @@ impl Sleeper<'_> {
             }
             Ok(Arming::Callers) => WHILE_CALLERS_COMMIT.min(longest),
             Ok(Arming::Peer) => WHILE_A_PEER_SLEEPS.min(longest),
+            Ok(Arming::Held) => WHILE_HELD.min(longest),
             Ok(Arming::Off) => longest,
             Err(error) => {
                 tracing::warn!(provider = self.provider, "cannot arm the doorbell: {error:#}");

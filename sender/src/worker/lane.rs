@@ -8,15 +8,13 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::Shift;
-use super::bell::Bell;
+use super::bell::{Bell, WHILE_HELD};
 use super::dispatch::Dispatcher;
 use super::hosts::Room;
 use super::trouble::Trouble;
 
 /// A cursor steps over jobs that were committed late, so it is dropped at least this often.
 const CURSOR_LIFETIME: Duration = Duration::from_millis(500);
-/// Nobody rings when a probe falls due.
-const LONGEST_NAP_WHILE_HELD: Duration = Duration::from_secs(1);
 
 pub struct Lane<'a> {
     shift: &'a Shift<'a>,
@@ -74,9 +72,7 @@ impl<'a> Lane<'a> {
                 continue;
             }
 
-            let nap = sleeper
-                .next_nap(if found.held { poll_interval.min(LONGEST_NAP_WHILE_HELD) } else { poll_interval })
-                .await;
+            let nap = sleeper.next_nap(if found.held { poll_interval.min(WHILE_HELD) } else { poll_interval }).await;
             let rung = tokio::select! {
                 () = sleeper.rung() => true,
                 () = sleep(nap) => false,
