@@ -5,9 +5,7 @@
 --     passes exactly the declared types, so no one's decoy object can run with the owner's rights.
 --   * A join to a large table reads `t.id = ANY (ARRAY[x])`. Unlike `t.id = x` it can only be run as
 --     an index lookup, so a plan that was cached while the table was empty stays good when it fills.
-
--- An upgrade that cannot get its locks must fail rather than queue every caller behind it.
-SET LOCAL lock_timeout = '5s';
+--   * A view names its columns, and gains new ones only at its end, or an upgrade could not replace it.
 
 DO $$
 BEGIN
@@ -16,7 +14,7 @@ BEGIN
             USING HINT = 'Use a database created with ENCODING ''UTF8''.';
     END IF;
 
-    -- The last file sets privileges on what this run creates, and on nothing that was here before.
+    -- The last file strips what this run creates of privileges, and nothing that was here before.
     PERFORM set_config('bellpush.existing_objects', ARRAY(
         SELECT c.oid FROM pg_class c WHERE c.relname ~ '^_?bp_'
         UNION ALL
@@ -25,5 +23,36 @@ BEGIN
     IF to_regclass('@extschema@._bp_migration') IS NULL THEN
         CREATE TABLE @extschema@._bp_migration (name text PRIMARY KEY);
     END IF;
+END
+$$;
+
+-- An upgrade takes all its locks first, and lets go of them all whenever one is not to be had. It never
+-- holds one for as long as Postgres waits before it looks for a deadlock, so no caller is failed for it.
+DO $$
+DECLARE
+    wanted CONSTANT regclass[] := ARRAY(
+        SELECT c.oid::regclass FROM pg_class c
+        WHERE c.relnamespace = '@extschema@'::regnamespace AND c.relname ~ '^_?bp_' AND c.relkind IN ('r', 'v')
+          AND c.relowner = (SELECT l.relowner FROM pg_class l WHERE l.oid = '@extschema@._bp_migration'::regclass)
+        ORDER BY c.relname <> 'bp_notification', c.relkind, c.oid);
+    relation regclass;
+    deadline timestamptz;
+BEGIN
+    FOR attempt IN 1..20 LOOP
+        BEGIN
+            deadline := clock_timestamp() + interval '300 ms';
+            FOREACH relation IN ARRAY wanted LOOP
+                PERFORM set_config('lock_timeout', greatest(1, ceil(1000 * extract(epoch FROM deadline - clock_timestamp())))::text, true);
+                EXECUTE format('LOCK TABLE %s', relation);
+            END LOOP;
+            SET LOCAL lock_timeout = '5s';
+            RETURN;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(0.2::float8);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING
+        MESSAGE = format('cannot upgrade Bellpush while another transaction is using %s', relation),
+        HINT = 'Nothing was changed. Try again when it has ended: look for it, or for a pg_dump, in pg_stat_activity.';
 END
 $$;

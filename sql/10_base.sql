@@ -128,6 +128,23 @@ BEGIN
 END
 $$;
 
+-- A few bytes of jsonb can be a number of 131,072 digits, so printing a value to measure it could take gigabytes.
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_digits(argument text, value jsonb, max_bytes integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    number jsonb;
+    digits integer := 0;
+BEGIN
+    FOR number IN SELECT jsonb_path_query(value, 'strict $.** ? (@.type() == "number")') LOOP
+        digits := digits + octet_length(number::text);
+        IF digits > max_bytes THEN
+            PERFORM @extschema@._bp_fail('too_large', argument,
+                format('the numbers alone in %s are over the limit of %s bytes', argument, max_bytes), 'Pass a shorter value.');
+        END IF;
+    END LOOP;
+END
+$$;
+
 -- A JSON object of the caller's own making. NULL, in SQL or in JSON, is the empty object.
 CREATE OR REPLACE FUNCTION @extschema@._bp_object(argument text, value jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -137,12 +154,15 @@ BEGIN
     ELSIF jsonb_typeof(value) <> 'object' THEN
         PERFORM @extschema@._bp_fail('invalid', argument,
             format('%s must be a JSON object, not a JSON %s', argument, jsonb_typeof(value)),
-            CASE WHEN value #>> '{}' LIKE '{%' THEN 'It was encoded as JSON twice: encode it once.'
+            CASE WHEN value @? 'strict $ ? (@ starts with "{")' THEN 'It was encoded as JSON twice: encode it once.'
                  ELSE 'Wrap it, as in jsonb_build_object(''key'', value).' END);
     -- JSON parsers, the sender's among them, give up on deep nesting.
     ELSIF value @? 'strict $.**{33}' THEN
         PERFORM @extschema@._bp_fail('too_large', argument,
             format('%s is nested too deeply, and the limit is 32 levels', argument), 'Flatten it.');
+    -- The concatenation undoes any compression.
+    ELSIF pg_column_size(value || '{}'::jsonb) > 2048 THEN
+        PERFORM @extschema@._bp_check_digits(argument, value, 262144);
     END IF;
     PERFORM @extschema@._bp_check_size(argument, octet_length(value::text), 262144);
     RETURN value;

@@ -29,7 +29,8 @@ $$;
 -- Each notification with all that bears on sending it at this moment. Creating a delivery and
 -- claiming it both look here, so a change holds for work that is already queued.
 CREATE OR REPLACE VIEW @extschema@._bp_addressed AS
-SELECT n.*, t.definition,
+SELECT n.id, n.created_at, n.due_at, n.ttl, n.broadcast_id, n.user_id, n.type, n.channels, n.priority, n.title, n.options,
+    t.definition,
     n.canceled_at IS NOT NULL OR b.state IS NOT DISTINCT FROM 'canceled' AS is_canceled,
     b.state IS NOT DISTINCT FROM 'paused' AS is_paused,
     CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE AND NOT n.options @> '{"silent": true}'

@@ -38,9 +38,9 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     page_size CONSTANT integer := 1000;
-    feed CONSTANT oid := '@extschema@._bp_inbox_change'::regclass::oid;
+    this_feed CONSTANT oid := '@extschema@._bp_inbox_change'::regclass::oid;
     present CONSTANT pg_snapshot := pg_current_snapshot();
-    caught_up CONSTANT text := concat_ws('/', feed, extract(epoch FROM clock_timestamp())::bigint, present);
+    caught_up CONSTANT text := concat_ws('/', this_feed, extract(epoch FROM clock_timestamp())::bigint, present);
     mark record := @extschema@._bp_read_cursor(cursor);
 BEGIN
     IF mark.since IS NULL THEN
@@ -61,13 +61,14 @@ BEGIN
                 SELECT c.xid, c.id AS change_id, c.change, c.changed_at, c.notification_id, i.user_id
                 FROM @extschema@._bp_inbox_change c
                 JOIN @extschema@._bp_inbox_item i ON i.notification_id = ANY (ARRAY[c.notification_id])
-                WHERE (c.xid, c.id) > (greatest(s.first_xid, mark.last_xid), CASE WHEN mark.last_xid >= s.first_xid THEN mark.last_id ELSE 0 END)
+                WHERE c.feed = this_feed
+                  AND (c.xid, c.id) > (greatest(s.first_xid, mark.last_xid), CASE WHEN mark.last_xid >= s.first_xid THEN mark.last_id ELSE 0 END)
                   AND c.xid <= s.last_xid AND pg_visible_in_snapshot(c.xid, coalesce(mark.upto, present))
                 ORDER BY c.xid, c.id LIMIT page_size
             ) unseen
             ORDER BY unseen.xid, unseen.change_id LIMIT page_size
         )
-        SELECT concat_ws('/', feed, extract(epoch FROM CASE WHEN mark.upto IS NULL THEN clock_timestamp() ELSE mark.made END)::bigint,
+        SELECT concat_ws('/', this_feed, extract(epoch FROM CASE WHEN mark.upto IS NULL THEN clock_timestamp() ELSE mark.made END)::bigint,
                          mark.since, coalesce(mark.upto, present), p.xid, p.change_id),
                p.change, p.user_id, p.notification_id, p.changed_at
         FROM page p ORDER BY p.xid, p.change_id;

@@ -144,6 +144,24 @@ BEGIN
 END
 $$;
 
+-- A dry run: records all but these users' deliveries as skipped, and returns the rest.
+CREATE OR REPLACE FUNCTION @extschema@._bp_withhold(sendable @extschema@._bp_sendable[], only_users text[])
+RETURNS @extschema@._bp_sendable[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    withheld bigint[];
+BEGIN
+    withheld := ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id])
+        WHERE j.id = ANY (ARRAY(SELECT s.job_id FROM unnest(sendable) s)) AND n.user_id <> ALL (only_users));
+    PERFORM @extschema@._bp_settle(ARRAY(
+        SELECT (s.delivery_id, 'skipped', 'dry_run', false, NULL, NULL)::@extschema@._bp_final
+        FROM unnest(sendable) s WHERE s.job_id = ANY (withheld)));
+    DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (withheld);
+    RETURN ARRAY(SELECT s FROM unnest(sendable) s WHERE s.job_id <> ALL (withheld));
+END
+$$;
+
 -- Counts an attempt on each job, hides it for the visibility timeout, and returns all that is needed to send it.
 CREATE OR REPLACE FUNCTION @extschema@._bp_lease(sendable @extschema@._bp_sendable[], new_claim uuid, visibility_timeout interval)
 RETURNS jsonb
@@ -172,7 +190,7 @@ BEGIN
         'notification', jsonb_build_object(
             'id', n.id::text, 'type', n.type, 'title', n.title, 'body', n.body, 'url', n.url, 'data', n.data,
             'priority', n.priority, 'ttl', ceil(extract(epoch FROM j.expires_at - moment)),
-            'collapseKey', n.collapse_key,
+            'age', extract(epoch FROM moment - n.due_at), 'collapseKey', n.collapse_key,
             -- Counted as late as can be, since the user may have read some while this waited.
             'options', CASE WHEN n.options @> '{"badge": "unread"}' THEN n.options || jsonb_build_object(
                 'badge', @extschema@._bp_count_items(n.user_id, @extschema@._bp_boxes('unread'), NULL::text[])) ELSE n.options END),
@@ -184,12 +202,12 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_claim_options(
-    options jsonb, OUT job_ids bigint[], OUT skipped text[], OUT floors timestamptz[]
+    options jsonb, OUT job_ids bigint[], OUT skipped text[], OUT floors timestamptz[], OUT only_users text[]
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     checked jsonb := @extschema@._bp_shaped('options', options,
-        '{"jobIds": "array", "notificationId": "string or number", "skipHosts": "array", "cursor": "array"}'::jsonb);
+        '{"jobIds": "array", "notificationId": "string or number", "skipHosts": "array", "cursor": "array", "onlyUsers": "array"}'::jsonb);
 BEGIN
     IF checked ? 'jobIds' THEN
         job_ids := @extschema@._bp_texts(checked -> 'jobIds')::bigint[];
@@ -198,6 +216,7 @@ BEGIN
             SELECT d.job_id FROM @extschema@.bp_delivery d WHERE d.notification_id = (checked ->> 'notificationId')::bigint);
     END IF;
     skipped := array_remove(coalesce(@extschema@._bp_texts(checked -> 'skipHosts'), '{}'), NULL);
+    only_users := array_remove(@extschema@._bp_texts(checked -> 'onlyUsers'), NULL);
     floors := ARRAY(SELECT coalesce((checked -> 'cursor' ->> p)::timestamptz, '-infinity') FROM generate_series(0, 2) p);
 EXCEPTION WHEN data_exception THEN
     PERFORM @extschema@._bp_fail('invalid', 'options', 'an id or the cursor in options is malformed',
@@ -220,6 +239,7 @@ DECLARE
     picked bigint[];
     sorted record;
     sendable @extschema@._bp_sendable[];
+    withheld integer := 0;
     jobs jsonb := '[]'::jsonb;
 BEGIN
     max_jobs := coalesce(max_jobs, 10);
@@ -271,6 +291,11 @@ BEGIN
             floors := asked.floors;
         END IF;
         sendable := @extschema@._bp_divert(@extschema@._bp_screen(sorted.fitting), held || asked.skipped, probing);
+        IF asked.only_users IS NOT NULL AND sendable IS NOT NULL THEN
+            withheld := cardinality(sendable);
+            sendable := @extschema@._bp_withhold(sendable, asked.only_users);
+            withheld := withheld - cardinality(sendable);
+        END IF;
         IF probing <> '{}' THEN
             PERFORM @extschema@._bp_note_probes(provider, ARRAY(SELECT s.host FROM unnest(sendable) s WHERE s.host = ANY (probing)));
         END IF;
@@ -282,10 +307,11 @@ BEGIN
         'jobs', jobs,
         'more', cardinality(picked) = max_jobs OR jsonb_array_length(jobs) < cardinality(picked),
         'held', held <> '{}',
+        'skipped', withheld,
         'cursor', floors);
 END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_claim IS
-    'For senders: takes due jobs of one provider, by priority and then age, and returns {claim, jobs, more, held, cursor}. '
-    'Options: jobIds, notificationId, skipHosts, cursor.';
+    'For senders: takes due jobs of one provider, by priority and then age, and returns {claim, jobs, more, held, skipped, cursor}. '
+    'Options: jobIds, notificationId, skipHosts, cursor, onlyUsers.';

@@ -73,11 +73,16 @@ DECLARE
     cutoff CONSTANT timestamptz := moment - @extschema@._bp_setting_of('retention')::interval;
     after_id CONSTANT bigint := coalesce((state -> 'afterId')::bigint, 0);
     last_id CONSTANT bigint := @extschema@._bp_prune_notifications(after_id, cutoff, batch);
+    this_feed CONSTANT oid := '@extschema@._bp_inbox_change'::regclass::oid;
     more boolean := last_id IS NOT NULL;
 BEGIN
     DELETE FROM @extschema@._bp_inbox_change c
-    WHERE c.ctid = ANY (ARRAY(SELECT oldest.ctid FROM @extschema@._bp_inbox_change oldest ORDER BY oldest.xid, oldest.id LIMIT batch))
-      AND c.changed_at < moment - interval '2 days';
+    WHERE c.ctid = ANY (ARRAY(
+            (SELECT oldest.ctid FROM @extschema@._bp_inbox_change oldest
+             WHERE oldest.feed = this_feed ORDER BY oldest.xid, oldest.id LIMIT batch)
+            UNION ALL
+            (SELECT restored.ctid FROM @extschema@._bp_inbox_change restored WHERE restored.feed < this_feed OR restored.feed > this_feed LIMIT batch)))
+      AND (c.changed_at < moment - interval '2 days' OR c.feed <> this_feed);
     more := more OR FOUND;
     DELETE FROM @extschema@._bp_throttle t WHERE t.ctid = ANY (ARRAY(
         SELECT ended.ctid FROM @extschema@._bp_throttle ended WHERE ended.ends_at < moment LIMIT batch FOR UPDATE SKIP LOCKED));

@@ -21,9 +21,10 @@ mod net;
 mod providers;
 mod worker;
 
-pub use config::Config;
-pub use model::{DeliveryReceipt, Message, Receipt, SendStatus, Totals};
+pub use config::{Config, Location};
+pub use db::{install, install_script};
+pub use model::{DeliveryReceipt, Finding, Message, Receipt, SendStatus, Severity, Totals};
 pub use net::keys::VapidKeyPair;
 pub use providers::vapid_subject;
 pub use tokio_util::sync::CancellationToken;
-pub use worker::{Connected, Sender};
+pub use worker::{Connected, Sender, doctor};

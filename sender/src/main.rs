@@ -5,7 +5,7 @@ mod commands;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -20,20 +20,40 @@ struct Cli {
     /// error, warn, info, debug or trace [default: info for run, else warn]
     #[arg(long, global = true, value_name = "LEVEL", env = "BELLPUSH_LOG")]
     log: Option<LevelFilter>,
+    /// How each line of the log is written
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        env = "BELLPUSH_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Write a config with a new VAPID key, and print the public key
     Init(commands::init::Args),
+    /// Install or upgrade Bellpush as plain SQL, where the extension cannot be had
+    Install(commands::install::Args),
     /// Send until stopped by SIGTERM or Ctrl-C
     Run,
     /// Notify one user now, with no worker running, and print the result as JSON
     Send(Box<commands::send::Args>),
     /// Send all that is due, then exit
     Drain,
+    /// Check the config, the keys, the database and the queue, and name the fix for each fault
+    Doctor,
 }
 
 #[tokio::main]
@@ -43,16 +63,25 @@ async fn main() -> ExitCode {
         cli.log.unwrap_or(if matches!(cli.command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN });
     // Only our own lines, at any level: libraries log URLs, headers and query parameters.
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match cli.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("bellpush", level)).init();
 
     let result = match cli.command {
         Command::Init(args) => commands::init::init(&cli.config, &args),
+        Command::Install(args) => commands::install::install(&cli.config, args).await,
         Command::Run => commands::run::run(&cli.config).await,
         Command::Send(args) => commands::send::send(&cli.config, *args).await,
         Command::Drain => commands::run::drain(&cli.config).await,
+        Command::Doctor => commands::doctor::doctor(&cli.config).await,
     };
     result.unwrap_or_else(|error| {
-        eprintln!("bellpush: {error:#}");
+        match cli.log_format {
+            LogFormat::Text => eprintln!("bellpush: {error:#}"),
+            LogFormat::Json => tracing::error!("{error:#}"),
+        }
         ExitCode::FAILURE
     })
 }

@@ -24,6 +24,11 @@ impl Delivery {
         self.claimed_at + Duration::from_secs(self.notification.ttl.max(0).unsigned_abs())
     }
 
+    /// Seconds since its notification fell due.
+    pub fn age(&self) -> f64 {
+        self.notification.age.max(0.0) + self.claimed_at.elapsed().as_secs_f64()
+    }
+
     /// How long the service may keep trying. Never 0, which some refuse and others take for "drop it".
     pub fn ttl_seconds(&self) -> u64 {
         const LONGEST_THAT_ALL_ACCEPT: u64 = 28 * 24 * 3600;
@@ -43,6 +48,8 @@ pub struct Notification {
     pub priority: Priority,
     /// Seconds left when it was claimed.
     pub ttl: i64,
+    /// Seconds that it had been due when it was claimed.
+    pub age: f64,
     pub collapse_key: Option<String>,
     pub options: Options,
 }
@@ -73,8 +80,7 @@ pub struct Options {
 }
 
 /// What SQL should make of an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Sent,
     Retry,
@@ -83,6 +89,37 @@ pub enum Verdict {
     SuspectToken,
     CredentialFault,
     NotTried,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 7] = [
+        Self::Sent,
+        Self::Retry,
+        Self::Rejected,
+        Self::DeadToken,
+        Self::SuspectToken,
+        Self::CredentialFault,
+        Self::NotTried,
+    ];
+
+    /// As `bp_report` and the metrics spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sent => "sent",
+            Self::Retry => "retry",
+            Self::Rejected => "rejected",
+            Self::DeadToken => "dead_token",
+            Self::SuspectToken => "suspect_token",
+            Self::CredentialFault => "credential_fault",
+            Self::NotTried => "not_tried",
+        }
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 /// What an attempt says about the service as a whole, for its circuit breaker.
@@ -254,6 +291,26 @@ pub struct Totals {
     pub retryable: u64,
     /// Left queued because the service refused our credential.
     pub held: u64,
+    /// Not sent, because this is a dry run.
+    pub skipped: u64,
+}
+
+/// One thing that [`doctor`](crate::doctor) looked at.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub subject: String,
+    pub status: Severity,
+    pub finding: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Ok,
+    Warn,
+    Fail,
 }
 
 #[cfg(test)]

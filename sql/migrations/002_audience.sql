@@ -55,8 +55,10 @@ CREATE TABLE @extschema@._bp_inbox_change (
     id              bigint NOT NULL DEFAULT nextval('@extschema@._bp_inbox_change_id'),
     notification_id bigint NOT NULL,
     changed_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- A restore makes a new table. The rows that it brings have another cluster's xids, and are not served.
+    feed            oid NOT NULL DEFAULT '@extschema@._bp_inbox_change'::regclass::oid,
     change          text NOT NULL,
-    PRIMARY KEY (xid, id)
+    PRIMARY KEY (feed, xid, id)
 );
 
 -- Digests and throttles

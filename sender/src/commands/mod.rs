@@ -1,4 +1,6 @@
+pub mod doctor;
 pub mod init;
+pub mod install;
 pub mod run;
 pub mod send;
 

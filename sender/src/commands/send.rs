@@ -81,7 +81,9 @@ pub async fn send(config: &Path, args: Args) -> Result<ExitCode> {
         eprintln!("{queued} not sent yet, and still queued: `bellpush run` or `bellpush drain` will try again.");
     }
     let has_nowhere_to_go = receipt.outcome == "rejected"
-        || receipt.deliveries.iter().any(|delivery| matches!(&*delivery.status, "skipped" | "suppressed"));
+        || receipt.deliveries.iter().any(|delivery| {
+            matches!(&*delivery.status, "skipped" | "suppressed") && delivery.error.as_deref() != Some("dry_run")
+        });
     Ok(match receipt.status {
         SendStatus::Failed => NOT_SENT.into(),
         SendStatus::Skipped if has_nowhere_to_go => NOT_SENT.into(),

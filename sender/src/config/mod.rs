@@ -3,6 +3,8 @@
 mod sources;
 
 use std::collections::BTreeMap;
+use std::env;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,8 +20,19 @@ pub struct Config {
     pub(crate) database_url: String,
     pub(crate) listen_url: Option<String>,
     pub(crate) schema: Option<String>,
+    pub(crate) metrics: Option<SocketAddr>,
+    /// `Some` in a dry run: the users who are still sent to.
+    pub(crate) only_users: Option<Vec<String>>,
     pub(crate) queue: Queue,
     pub(crate) providers: Vec<ProviderConfig>,
+}
+
+/// The part of a config that says where Bellpush goes. Installing needs no provider's keys.
+#[derive(Deserialize)]
+#[non_exhaustive]
+pub struct Location {
+    pub database_url: String,
+    pub schema: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +41,10 @@ struct File {
     database_url: String,
     listen_url: Option<String>,
     schema: Option<String>,
+    metrics: Option<String>,
+    #[serde(default)]
+    dry_run: bool,
+    only_users: Option<Vec<Value>>,
     #[serde(default)]
     queue: Queue,
     #[serde(default)]
@@ -97,27 +114,11 @@ impl Config {
             "there is no {}: create it with `bellpush init`, or name another with --config",
             path.display()
         );
-        // What is copied from a web page comes with no-break spaces.
-        let text = read_text(path)?.replace('\u{a0}', " ");
-        Self::parse(&text, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+        Self::parse(&read_text(path)?, directory_of(path)).with_context(|| path.display().to_string())
     }
 
     fn parse(text: &str, directory: &Path) -> Result<Self> {
-        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            let needs_quotes = before.rsplit('\n').next().is_some_and(|line| line.starts_with("[providers."));
-            let fix = if needs_quotes {
-                r#"; a name with a colon goes in quotes, as in [providers."apns:sandbox"]"#
-            } else {
-                ""
-            };
-            anyhow!("line {} is not valid TOML: {}{fix}", before.split('\n').count(), error.message())
-        })?;
-        table.entry("database_url").or_insert(toml::toml! { env = "DATABASE_URL" }.into());
-        for (key, value) in &mut table {
-            sources::resolve(key, value, directory)?;
-        }
-
+        let table = resolved(table_of(text)?, directory)?;
         let file: File = deserialize(table)?;
         file.queue.check()?;
         ensure!(
@@ -127,7 +128,18 @@ impl Config {
         let providers = file.providers.into_iter().map(|(key, table)| {
             ProviderConfig::new(&key, table, &file.queue, directory).with_context(|| format!("providers.{key}"))
         });
+        ensure!(
+            file.dry_run || file.only_users.is_none(),
+            "only_users is for a dry run, and without one everybody is sent to: set dry_run = true, or remove it"
+        );
+        let only_users = file.only_users.unwrap_or_default().into_iter().map(|user| match user {
+            Value::String(id) => Ok(id),
+            Value::Integer(id) => Ok(id.to_string()),
+            _ => bail!("only_users must be a list of user ids"),
+        });
         Ok(Self {
+            only_users: file.dry_run.then(|| only_users.collect()).transpose()?,
+            metrics: file.metrics.as_deref().map(listen_address).transpose().context("metrics")?,
             providers: providers.collect::<Result<_>>()?,
             database_url: file.database_url,
             listen_url: file.listen_url,
@@ -135,6 +147,55 @@ impl Config {
             queue: file.queue,
         })
     }
+}
+
+impl Location {
+    /// From the config at `path` if there is one, and else from the environment. `database_url` wins over both.
+    pub fn load(path: &Path, database_url: Option<String>) -> Result<Self> {
+        let parse = |text: &str| {
+            let mut table = table_of(text)?;
+            table.retain(|key, _| ["database_url", "schema"].contains(&key));
+            table.extend(database_url.map(|url| ("database_url".to_owned(), url.into())));
+            deserialize(resolved(table, directory_of(path))?)
+        };
+        if path.exists() { parse(&read_text(path)?).with_context(|| path.display().to_string()) } else { parse("") }
+    }
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
+
+fn table_of(text: &str) -> Result<Table> {
+    // What is copied from a web page comes with no-break spaces.
+    let text = text.replace('\u{a0}', " ");
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let needs_quotes = before.rsplit('\n').next().is_some_and(|line| line.starts_with("[providers."));
+        let fix =
+            if needs_quotes { r#"; a name with a colon goes in quotes, as in [providers."apns:sandbox"]"# } else { "" };
+        anyhow!("line {} is not valid TOML: {}{fix}", before.split('\n').count(), error.message())
+    })
+}
+
+/// With the default database_url, and the strings that come from variables and files.
+fn resolved(mut table: Table, directory: &Path) -> Result<Table> {
+    let is_set = |name: &str| env::var(name).is_ok_and(|value| !value.trim().is_empty());
+    let by_libpq = !is_set("DATABASE_URL") && ["PGHOST", "PGHOSTADDR", "PGDATABASE"].into_iter().any(is_set);
+    let default = Value::from(toml::toml! { env = "DATABASE_URL" });
+    let url = table.entry("database_url").or_insert(default.clone());
+    if by_libpq && *url == default {
+        *url = "".into();
+    }
+    for (key, value) in &mut table {
+        sources::resolve(key, value, directory)?;
+    }
+    Ok(table)
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr> {
+    let address = text.replace("localhost:", "127.0.0.1:").parse().ok();
+    address.context(r#"expected an IP address and a port, such as "127.0.0.1:9464", or "0.0.0.0:9464" in a container"#)
 }
 
 impl Queue {
@@ -191,12 +252,14 @@ impl ProviderConfig {
 
 fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
     serde_path_to_error::deserialize(table).or_else(|error| {
-        let problem = error
-            .inner()
-            .message()
-            .replace(" field `", " key `")
-            .replace("usize", "a whole number")
-            .replace("f64", "a number");
+        let message = error.inner().message();
+        // Serde would quote a value of the wrong type, which could be a secret under the wrong key.
+        let problem = match message.rsplit_once(", expected ") {
+            Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
+            _ => message.replace(" field `", " key `"),
+        };
+        let problem =
+            problem.replace("usize", "a whole number").replace("f64", "a number").replace("struct Queue", "a table");
         match error.path().to_string().as_str() {
             "." => bail!("{problem}"),
             path => bail!("{path}: {problem}"),

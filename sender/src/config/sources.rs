@@ -1,10 +1,15 @@
 //! Strings that the config takes from elsewhere: `{ env = "NAME" }` and `{ file = "path" }`.
 
+use std::env;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
+
+/// Far above any config, key or bundle of certificates.
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// Replaces every such table under `value` with its string, and trims every string.
 pub fn resolve(key: &str, value: &mut Value, directory: &Path) -> Result<()> {
@@ -30,7 +35,10 @@ pub fn resolve(key: &str, value: &mut Value, directory: &Path) -> Result<()> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!((size as u64) < MAX_FILE_BYTES, "{} is over the limit of 4 MiB: is it the right file?", path.display());
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 

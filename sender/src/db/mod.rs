@@ -1,7 +1,10 @@
 //! Every call that the sender makes to Postgres. Each is one statement, so no transaction is ever
-//! open across a network call.
+//! open across a network call, and names nothing without its schema, so no decoy can stand in.
 
 mod connect;
+mod schema;
+mod target;
+mod url;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +17,11 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{Json, Type};
 
-use crate::model::{Delivery, DeliveryReceipt, Message, Notification, Report};
+use crate::model::{Delivery, DeliveryReceipt, Finding, Message, Notification, Report};
 use connect::Link;
-pub use connect::{Refusal, Session, Target};
+pub use connect::{Refusal, Session};
+pub use schema::{Version, install, install_script};
+pub use target::Target;
 
 pub const BELL_CHANNEL: &str = "bellpush";
 
@@ -27,6 +32,16 @@ pub struct Db {
     claims: Link,
     reports: Link,
     ticks: Link,
+    /// Opened only if somebody asks how the queue is doing.
+    inquiries: Link,
+}
+
+/// What every claim of one sender has in common.
+#[derive(Clone)]
+pub struct Terms {
+    pub visibility_timeout: Duration,
+    /// In a dry run, the users who are still sent to.
+    pub only_users: Option<Vec<String>>,
 }
 
 /// What `bp_claim` handed out.
@@ -35,6 +50,7 @@ pub struct Claim {
     pub jobs: usize,
     pub more: bool,
     pub held: bool,
+    pub skipped: u64,
     pub cursor: Value,
 }
 
@@ -44,6 +60,7 @@ struct ClaimJson {
     jobs: Vec<JobJson>,
     more: bool,
     held: bool,
+    skipped: u64,
     cursor: Value,
 }
 
@@ -74,7 +91,7 @@ impl ClaimJson {
                 notification: job.notification.clone(),
             }));
         }
-        Claim { deliveries, jobs, more: self.more, held: self.held, cursor: self.cursor }
+        Claim { deliveries, jobs, more: self.more, held: self.held, skipped: self.skipped, cursor: self.cursor }
     }
 }
 
@@ -98,6 +115,18 @@ pub struct Ticked {
     pub more: bool,
 }
 
+/// A row of `bp_status`, as far as the sender reads it.
+#[derive(Deserialize)]
+pub struct Backlog {
+    pub provider: Option<String>,
+    pub due: u64,
+    pub in_flight: u64,
+    pub waiting: u64,
+    pub dead: u64,
+    pub oldest_due_seconds: Option<f64>,
+    pub held: bool,
+}
+
 /// The answers of `_bp_arm`, which describes them.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -110,33 +139,36 @@ pub enum Arming {
 }
 
 impl Db {
-    /// Connects, and finds the schema that Bellpush is installed in.
+    /// Connects, and finds a Bellpush that this sender can work with.
     pub async fn open(target: &Arc<Target>, schema: Option<&str>) -> Result<Self> {
-        let claims = Link::new(target);
-        let sql = "SELECT pg_catalog.quote_ident(n.nspname) FROM pg_catalog.pg_proc p
-                   JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
-                   WHERE p.proname = 'bp_claim' AND ($1 IS NULL OR n.nspname = $1)";
-        let found: Vec<String> =
-            claims.query(sql, &[(&schema, Type::TEXT)]).await?.iter().map(|row| row.get(0)).collect();
-        let problem = match (found.as_slice(), schema) {
-            ([schema], _) => {
-                return Ok(Self {
-                    schema: schema.clone(),
-                    claims,
-                    reports: Link::new(target),
-                    ticks: Link::new(target),
-                });
-            }
-            ([], None) => "Bellpush is not installed in this database: run CREATE EXTENSION bellpush there".to_owned(),
-            ([], Some(schema)) => format!(
-                "Bellpush is not installed in the schema {schema}: mend `schema` in the config, or leave it out"
-            ),
-            (several, _) => format!(
-                "Bellpush is in several schemas ({}): choose one with `schema` in the config",
-                several.join(", ")
-            ),
-        };
-        Err(Refusal(problem).into())
+        let [claims, reports, ticks, inquiries] = [(); 4].map(|()| Link::new(target));
+        let schema = schema::find(&claims, schema).await?;
+        Version::of(&claims, &schema).await?.admits_this_sender()?;
+        Ok(Self { schema, claims, reports, ticks, inquiries })
+    }
+
+    pub async fn version(&self) -> Result<Version> {
+        Version::of(&self.ticks, &self.schema).await
+    }
+
+    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
+        let columns = "*, pg_catalog.date_part('epoch', oldest_due_age) AS oldest_due_seconds";
+        self.inquire(&format!("SELECT {columns} FROM {}.bp_status()", self.schema)).await
+    }
+
+    pub async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.inquire(&format!("SELECT * FROM {}.bp_diagnose()", self.schema)).await
+    }
+
+    /// Who we are in the database, and whether that user may claim.
+    pub async fn user(&self) -> Result<(String, bool)> {
+        let sql = "SELECT pg_catalog.jsonb_build_array(pg_catalog.quote_ident(current_user), pg_catalog.has_function_privilege($1, 'EXECUTE'))";
+        answer(self.inquiries.query(sql, &[(&format!("{}.bp_tick()", self.schema), Type::TEXT)]).await?)
+    }
+
+    async fn inquire<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
+        let sql = format!("SELECT pg_catalog.to_jsonb(ARRAY(SELECT pg_catalog.to_jsonb(r) FROM ({query}) r))");
+        answer(self.inquiries.query(&sql, &[]).await?)
     }
 
     pub async fn add_provider(&self, key: &str, retry_policy: Option<&str>) -> Result<()> {
@@ -149,24 +181,24 @@ impl Db {
         &self,
         provider: &str,
         max_jobs: usize,
-        lease: Duration,
+        terms: &Terms,
         skip_hosts: &[String],
         cursor: Option<&Value>,
     ) -> Result<Claim> {
-        let sql = format!("SELECT {}.bp_claim($1, $2, $3 * interval '1 s', $4)", self.schema);
-        let options = json!({ "skipHosts": skip_hosts, "cursor": cursor });
+        let sql = format!("SELECT {}.bp_claim($1, $2, pg_catalog.make_interval(secs => $3), $4)", self.schema);
+        let options = json!({ "skipHosts": skip_hosts, "cursor": cursor, "onlyUsers": terms.only_users });
         let claimed_at = Instant::now();
         let params: &connect::Params = &[
             (&provider, Type::TEXT),
             (&i32::try_from(max_jobs)?, Type::INT4),
-            (&lease.as_secs_f64(), Type::FLOAT8),
+            (&terms.visibility_timeout.as_secs_f64(), Type::FLOAT8),
             (&options, Type::JSONB),
         ];
         Ok(answer::<ClaimJson>(self.claims.query(&sql, params).await?)?.at(claimed_at))
     }
 
     pub async fn report(&self, reports: &[Report]) -> Result<Reported> {
-        let sql = format!("SELECT {}.bp_report($1::jsonb)", self.schema);
+        let sql = format!("SELECT {}.bp_report($1::pg_catalog.jsonb)", self.schema);
         answer(self.reports.query(&sql, &[(&serde_json::to_string(reports)?, Type::TEXT)]).await?)
     }
 
@@ -174,19 +206,16 @@ impl Db {
         answer(self.ticks.query(&format!("SELECT {}.bp_tick()", self.schema), &[]).await?)
     }
 
-    /// `bp_notify`, and in the same transaction a claim for each provider, so that no other sender gets there first.
     pub async fn notify_and_claim(
         &self,
         message: &Message,
         providers: &[&str],
-        lease: Duration,
+        terms: &Terms,
     ) -> Result<(Notified, Vec<Claim>)> {
         let sql = format!(
-            "SELECT jsonb_build_array(notified, ARRAY(
-                 SELECT {schema}.bp_claim(provider, 1, $15 * interval '1 s', jsonb_build_object('notificationId', notified -> 'notificationId'))
-                 FROM unnest($14) provider WHERE notified ->> 'outcome' = 'delivered'))
-             FROM {schema}.bp_notify($1, $2, $3, $4, $5, $6, $7, $8, NULL::timestamptz, $9 * interval '1 s', $10, $11, $12, $13) notified",
-            schema = self.schema
+            "SELECT {}._bp_notify_and_claim($1, $2, $3, $4, $5, $6, $7, $8, pg_catalog.make_interval(secs => $9),
+                 $10, $11, $12, $13, $14, pg_catalog.make_interval(secs => $15), $16)",
+            self.schema
         );
         let claimed_at = Instant::now();
         let params: &connect::Params = &[
@@ -204,21 +233,15 @@ impl Db {
             (&message.cancel_key, Type::TEXT),
             (&message.options, Type::JSONB),
             (&providers, Type::TEXT_ARRAY),
-            (&lease.as_secs_f64(), Type::FLOAT8),
+            (&terms.visibility_timeout.as_secs_f64(), Type::FLOAT8),
+            (&json!({ "onlyUsers": terms.only_users }), Type::JSONB),
         ];
         let (notified, claims): (Notified, Vec<ClaimJson>) = answer(self.claims.query(&sql, params).await?)?;
         Ok((notified, claims.into_iter().map(|claim| claim.at(claimed_at)).collect()))
     }
 
     pub async fn deliveries_of(&self, notification_id: &str) -> Result<Vec<DeliveryReceipt>> {
-        let sql = format!(
-            "SELECT coalesce(jsonb_agg(jsonb_build_object(
-                 'id', d.id::text, 'channel', d.channel, 'provider', d.provider, 'deviceId', d.device_id::text,
-                 'status', d.status, 'error', d.error, 'response', d.response, 'retryAt', j.run_at) ORDER BY d.id), '[]')
-             FROM {schema}.bp_delivery d LEFT JOIN {schema}.bp_job j ON j.id = d.job_id AND j.status = 'pending'
-             WHERE d.notification_id = $1::bigint",
-            schema = self.schema
-        );
+        let sql = format!("SELECT {}._bp_receipts($1)", self.schema);
         answer(self.claims.query(&sql, &[(&notification_id, Type::TEXT)]).await?)
     }
 
@@ -233,7 +256,7 @@ impl Db {
     pub async fn arm(&self, listener: &Session, provider: &str) -> Result<Arming> {
         answer(
             listener
-                .query(&format!("SELECT to_jsonb({}._bp_arm($1))", self.schema), &[(&provider, Type::TEXT)])
+                .query(&format!("SELECT pg_catalog.to_jsonb({}._bp_arm($1))", self.schema), &[(&provider, Type::TEXT)])
                 .await?,
         )
     }

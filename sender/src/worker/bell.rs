@@ -84,7 +84,7 @@ async fn keep_listening(
 
 /// A listening connection, if it hears a NOTIFY sent from another. One that does not is behind a
 /// pooler, where a session lock would outlive the sender and make every caller ring for ever.
-async fn open(db: &Db, target: &Target, rings: &Arc<Rings>) -> Result<Option<Session>> {
+pub async fn open(db: &Db, target: &Target, rings: &Arc<Rings>) -> Result<Option<Session>> {
     let mut nonce = [0; 8];
     openssl::rand::rand_bytes(&mut nonce)?;
     let probe = format!("probe {:x}", u64::from_le_bytes(nonce));

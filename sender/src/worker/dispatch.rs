@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::hosts::{Gate, Host, Hosts, Room};
+use super::metrics::Metrics;
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Health, Outcome, Report, Verdict};
 use crate::providers::{self, Provider};
@@ -35,6 +36,7 @@ pub struct Dispatcher {
     pub retry_policy: String,
     provider: Box<dyn Provider>,
     credential: Arc<str>,
+    metrics: Arc<Metrics>,
     hosts: watch::Sender<Hosts>,
     /// The rate limit: the gap between two starts, and the next start that is free.
     pace: Option<(Duration, Mutex<Instant>)>,
@@ -50,7 +52,7 @@ struct Turn<'a> {
 }
 
 impl Dispatcher {
-    pub fn new(config: &ProviderConfig, visibility_timeout: Duration) -> Result<Self> {
+    pub fn new(config: &ProviderConfig, visibility_timeout: Duration, metrics: &Arc<Metrics>) -> Result<Self> {
         let provider = providers::build(config)?;
         let slack = visibility_timeout - config.timeout;
         Ok(Self {
@@ -58,6 +60,7 @@ impl Dispatcher {
             retry_policy: config.retry_policy.clone(),
             credential: provider.credential().into(),
             provider,
+            metrics: metrics.clone(),
             hosts: watch::Sender::new(Hosts::new(config.concurrency, config.rate_limit)),
             pace: config.rate_limit.map(|rate| (Duration::from_secs_f64(1.0 / rate), Mutex::new(Instant::now()))),
             start_within: slack / 2,
@@ -96,6 +99,7 @@ impl Dispatcher {
                     _ => Outcome::not_tried(Duration::ZERO),
                 };
             this.update(&delivery, |host| host.claimed -= 1);
+            this.metrics.count_outcome(&this.key, &outcome, delivery.age());
             Report {
                 outcome: outcome.cleaned(&delivery.token),
                 delivery_id: delivery.id,
@@ -129,6 +133,7 @@ impl Dispatcher {
 
     async fn attempt(&self, delivery: &Delivery, turn: Turn<'_>, stop: &Stop) -> Outcome {
         self.update(delivery, |host| host.started += 1);
+        let started_at = Instant::now();
         let sending = timeout_at(
             delivery.claimed_at + self.finish_within,
             AssertUnwindSafe(self.provider.send(delivery)).catch_unwind(),
@@ -145,6 +150,7 @@ impl Dispatcher {
             None => Outcome::not_tried(Duration::ZERO),
         };
 
+        self.metrics.count_request(&self.key, started_at.elapsed());
         let (was_open, is_open) = self.update(delivery, |host| {
             let was_open = host.breaker.is_open();
             host.started -= 1;

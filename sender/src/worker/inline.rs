@@ -12,11 +12,11 @@ impl Connected {
     pub async fn send(&self, message: &Message) -> Result<Receipt> {
         let dispatchers = &self.sender.dispatchers;
         let keys: Vec<&str> = dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
-        let (notified, claims) = self.db.notify_and_claim(message, &keys, self.sender.queue.visibility_timeout).await?;
+        let (notified, claims) = self.db.notify_and_claim(message, &keys, &self.sender.terms).await?;
 
         let shift = Shift::start(self, &CancellationToken::new());
         for (dispatcher, claim) in dispatchers.iter().zip(claims) {
-            claim.deliveries.into_iter().for_each(|delivery| shift.send(dispatcher, delivery));
+            shift.send(dispatcher, claim.deliveries);
         }
         let deliveries = match &notified.notification_id {
             Some(id) if notified.outcome == "delivered" => {

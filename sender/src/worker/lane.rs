@@ -128,8 +128,8 @@ impl<'a> Lane<'a> {
         let max_jobs = self.batch_size.min(queue.max_batch_size).min(room.deliveries.div_ceil(self.deliveries_per_job));
         let cursor = self.cursor.take().filter(|(_, since)| since.elapsed() < CURSOR_LIFETIME);
         let position = cursor.as_ref().map(|(position, _)| position);
-        let claim =
-            db.claim(&self.dispatcher.key, max_jobs, queue.visibility_timeout, &room.skip_hosts, position).await?;
+        let terms = &self.shift.connected.sender.terms;
+        let claim = db.claim(&self.dispatcher.key, max_jobs, terms, &room.skip_hosts, position).await?;
 
         self.cursor = Some((claim.cursor, cursor.map_or_else(Instant::now, |(_, since)| since)));
         self.batch_size = if claim.more { (self.batch_size * 2).min(queue.max_batch_size) } else { queue.batch_size };
@@ -137,9 +137,8 @@ impl<'a> Lane<'a> {
             self.deliveries_per_job = claim.deliveries.len().div_ceil(claim.jobs);
             tracing::debug!(provider = &*self.dispatcher.key, "claimed {} of {max_jobs} jobs", claim.jobs);
         }
-        for delivery in claim.deliveries {
-            self.shift.send(self.dispatcher, delivery);
-        }
+        self.shift.reporter.count_skipped(claim.skipped);
+        self.shift.send(self.dispatcher, claim.deliveries);
         Ok(Found { any: claim.jobs > 0 || claim.more, more: claim.more, held: claim.held })
     }
 

@@ -4,33 +4,43 @@
 mod bell;
 mod breaker;
 mod dispatch;
+mod doctor;
 mod hosts;
 mod inline;
 mod lane;
+mod metrics;
+mod monitor;
 mod report;
 mod tick;
 mod trouble;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use futures_util::future::{OptionFuture, join_all};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::config::{Config, Queue};
-use crate::db::{Db, Refusal, Target};
+use crate::db::{Db, Refusal, Target, Terms};
 use crate::model::{Delivery, Totals};
 use bell::Bell;
 use dispatch::{Dispatcher, Stop};
+pub use doctor::doctor;
 use lane::Lane;
+use metrics::Metrics;
+use monitor::Monitor;
 use report::Reporter;
 use trouble::Trouble;
 
 /// How long a sender with nothing else to do keeps trying to save results, if it gets nowhere.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(4);
+/// How often a running sender checks that the database has not been upgraded beyond it.
+const CHECK_VERSION_EVERY: Duration = Duration::from_secs(5);
+const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
 /// A config whose keys and URLs have all been parsed. Nothing has been contacted yet.
 #[derive(Clone)]
@@ -39,6 +49,9 @@ pub struct Sender {
     listen_target: Arc<Target>,
     schema: Option<String>,
     queue: Queue,
+    terms: Terms,
+    metrics: Arc<Metrics>,
+    metrics_address: Option<SocketAddr>,
     dispatchers: Vec<Arc<Dispatcher>>,
 }
 
@@ -58,8 +71,9 @@ impl Sender {
     pub fn new(config: &Config) -> Result<Self> {
         let target = Arc::new(Target::parse(&config.database_url).context("database_url")?);
         let listen_target = config.listen_url.as_deref().map(Target::parse).transpose().context("listen_url")?;
+        let metrics = Arc::new(Metrics::new(config.providers.iter().map(|provider| provider.key.as_str()))?);
         let dispatchers = config.providers.iter().map(|provider| {
-            Dispatcher::new(provider, config.queue.visibility_timeout)
+            Dispatcher::new(provider, config.queue.visibility_timeout, &metrics)
                 .map(Arc::new)
                 .with_context(|| format!("providers.{}", provider.key))
         });
@@ -68,7 +82,10 @@ impl Sender {
             target,
             schema: config.schema.clone(),
             queue: config.queue,
+            terms: Terms { visibility_timeout: config.queue.visibility_timeout, only_users: config.only_users.clone() },
             dispatchers: dispatchers.collect::<Result<_>>()?,
+            metrics_address: config.metrics,
+            metrics,
         })
     }
 
@@ -79,8 +96,13 @@ impl Sender {
 
     /// Sends all that is due, and returns when nothing more is, or when `stop` is cancelled.
     pub async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
+        self.drain_with(stop, None::<fn(Totals, u64)>).await
+    }
+
+    /// As [`Self::drain`], and a few times a second tells `progress` the totals so far and the jobs left.
+    pub async fn drain_with(&self, stop: &CancellationToken, progress: Option<impl Fn(Totals, u64)>) -> Result<Totals> {
         match stop.run_until_cancelled(self.connect_as(Role::Worker)).await {
-            Some(connected) => connected?.drain(stop).await,
+            Some(connected) => connected?.drain(stop, progress).await,
             None => Ok(Totals::default()),
         }
     }
@@ -92,11 +114,20 @@ impl Sender {
                 db.add_provider(&dispatcher.key, (role == Role::Worker).then_some(&dispatcher.retry_policy)).await;
             added.with_context(|| format!("providers.{}", dispatcher.key))?;
         }
+        if let Some(users) = &self.terms.only_users {
+            tracing::warn!(
+                "dry run: pushes are recorded as skipped, except for only_users (which lists {})",
+                users.len()
+            );
+        }
         Ok(Connected { sender: self.clone(), db: Arc::new(db) })
     }
 
     /// Sends until `stop` is cancelled. It waits for a database that is away, at the start as later.
     pub async fn run(&self, stop: &CancellationToken) -> Result<()> {
+        let monitor = Monitor::new(&self.metrics, stop);
+        let _serving =
+            OptionFuture::from(self.metrics_address.map(|address| monitor.serve(address))).await.transpose()?;
         let mut trouble = Trouble::new("waiting for the database");
         let connecting = async {
             loop {
@@ -106,10 +137,9 @@ impl Sender {
                 }
             }
         };
-        match stop.run_until_cancelled(connecting).await {
-            Some(connected) => connected?.run(stop).await,
-            None => Ok(()),
-        }
+        let Some(connected) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
+        monitor.db.get_or_init(|| connected.db.clone());
+        connected.run(stop).await
     }
 }
 
@@ -123,11 +153,26 @@ impl Connected {
 
         let lanes = join_all(shift.lanes().map(|lane| lane.run(&bell)));
         let ticks = tick::keep_ticking(&self.db, &bell, self.sender.queue.poll_interval);
-        let work = async { tokio::join!(lanes, stop.run_until_cancelled(ticks)) };
-        shift.finish(work).await.map(drop)
+        let stop = &shift.stop.starting;
+        let outgrown = async {
+            let _stopping = stop.drop_guard_ref();
+            stop.run_until_cancelled(self.outgrown()).await
+        };
+        let work = async { tokio::join!(lanes, stop.run_until_cancelled(ticks), outgrown).2 };
+        shift.finish(work).await?.flatten().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
-    async fn drain(&self, stop: &CancellationToken) -> Result<Totals> {
+    /// Waits until the database has a version that this sender cannot work with.
+    async fn outgrown(&self) -> Refusal {
+        loop {
+            sleep(CHECK_VERSION_EVERY).await;
+            if let Ok(Err(refusal)) = self.db.version().await.map(|version| version.admits_this_sender()) {
+                return refusal;
+            }
+        }
+    }
+
+    async fn drain(&self, stop: &CancellationToken, progress: Option<impl Fn(Totals, u64)>) -> Result<Totals> {
         let shift = Shift::start(self, stop);
         let work = async {
             let tick = async || stop.run_until_cancelled(tick::catch_up(&self.db)).await.unwrap_or(Ok(false));
@@ -139,8 +184,24 @@ impl Connected {
                 }
             }
         };
-        shift.finish(work).await?.transpose()?;
+        tokio::select! {
+            finished = shift.finish(work) => finished?.transpose()?,
+            Some(()) = OptionFuture::from(progress.map(|progress| self.keep_showing(&shift, progress))) => None,
+        };
         Ok(shift.reporter.totals())
+    }
+
+    async fn keep_showing(&self, shift: &Shift<'_>, progress: impl Fn(Totals, u64)) {
+        let is_ours = |key: &String| self.sender.dispatchers.iter().any(|dispatcher| *dispatcher.key == *key);
+        loop {
+            let asked_at = Instant::now();
+            if let Ok(backlog) = self.db.backlog().await {
+                let ours = backlog.iter().filter(|row| row.provider.as_ref().is_none_or(is_ours));
+                progress(shift.reporter.totals(), ours.map(|row| row.due + row.in_flight).sum());
+            }
+            // Counting a long queue must not take much from draining it.
+            sleep(SHOW_PROGRESS_EVERY.max(asked_at.elapsed() * 10)).await;
+        }
     }
 }
 
@@ -172,9 +233,11 @@ impl<'a> Shift<'a> {
         self.connected.sender.dispatchers.iter().map(|dispatcher| Lane::new(self, dispatcher))
     }
 
-    fn send(&self, dispatcher: &Arc<Dispatcher>, delivery: Delivery) {
-        let (sending, reporter) = (dispatcher.send(delivery, self.stop.clone()), self.reporter.clone());
-        self.sends.spawn(async move { reporter.submit(sending.await) });
+    fn send(&self, dispatcher: &Arc<Dispatcher>, deliveries: Vec<Delivery>) {
+        for delivery in deliveries {
+            let (sending, reporter) = (dispatcher.send(delivery, self.stop.clone()), self.reporter.clone());
+            self.sends.spawn(async move { reporter.submit(sending.await) });
+        }
     }
 
     /// Does `work`, then finishes or gives back whatever was claimed, and saves the results. Work that

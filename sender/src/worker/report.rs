@@ -60,6 +60,13 @@ impl Reporter {
         let _ = self.queue.send(report);
     }
 
+    pub fn count_skipped(&self, deliveries: u64) {
+        self.state.send_if_modified(|state| {
+            state.totals.skipped += deliveries;
+            false
+        });
+    }
+
     pub fn totals(&self) -> Totals {
         self.state.borrow().totals
     }
@@ -119,7 +126,7 @@ async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, 
 fn log(reports: &[Report]) {
     let mut failures = BTreeMap::new();
     for Report { delivery_id, provider, host, outcome, .. } in reports {
-        tracing::debug!(provider = &**provider, delivery = delivery_id, "{:?}", outcome.verdict);
+        tracing::debug!(provider = &**provider, delivery = delivery_id, "{}", outcome.verdict.name());
         if let Some(error) = outcome.error {
             failures.entry((provider, host, outcome.verdict, error)).or_insert((0, &outcome.response)).0 += 1;
         }

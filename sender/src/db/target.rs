@@ -1,0 +1,144 @@
+//! Where to connect, and how: each server of a connection string, and the TLS that it asks for.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use native_tls::{Certificate, Identity, TlsConnector};
+use openssl::pkey::PKey;
+use postgres_native_tls::MakeTlsConnector;
+use tokio_postgres::Config;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+
+use super::url::{self, Options};
+use crate::config::read_text;
+
+const DEFAULT_HOST: &str = "/var/run/postgresql";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A database URL, parsed.
+pub struct Target {
+    pub(super) servers: Vec<Server>,
+    pub(super) tls: MakeTlsConnector,
+}
+
+pub(super) struct Server {
+    /// As errors name it.
+    pub address: String,
+    pub config: Config,
+    pub timeout: Duration,
+    /// The mode to try next, if pg_hba.conf turns away the first.
+    pub other_ssl_mode: Option<SslMode>,
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut options = url::parse(text, |name| env::var(name).ok())?;
+        let (ssl_modes, tls) = take_tls(&mut options)?;
+        let pgpass = options.remove("passfile").map(PathBuf::from).or_else(|| in_home(".pgpass"));
+        let pgpass = pgpass.and_then(|path| read_text(&path).ok()).unwrap_or_default();
+        let [hosts, addresses, ports] =
+            ["host", "hostaddr", "port"].map(|name| options.remove(name).unwrap_or_default());
+        let [hosts, addresses, ports] = [&hosts, &addresses, &ports].map(|list| list.split(',').collect::<Vec<_>>());
+        let count = hosts.len().max(addresses.len());
+        ensure!(ports.len() == 1 || ports.len() == count, "there must be one port, or one for each host");
+        let shared = driver_config(&options)?;
+
+        let servers = (0..count).map(|position| {
+            let [host, address, port] = [&hosts, &addresses, &ports]
+                .map(|list| Some(list[position % list.len()]).filter(|item| !item.is_empty()));
+            let (host, port) = (host.or(address).unwrap_or(DEFAULT_HOST), port.unwrap_or("5432"));
+            let is_socket = host.starts_with('/');
+
+            let mut config = shared.clone();
+            config
+                .host(host)
+                .port(port.parse().with_context(|| format!("the port is not a number: {}", url::EXAMPLE))?);
+            if let Some(address) = address {
+                config.hostaddr(address.parse().context("hostaddr must be an IP address")?);
+            }
+            config.ssl_mode(if is_socket { SslMode::Disable } else { ssl_modes.0 });
+            let user = config.get_user().map(str::to_owned).or(env::var("USER").ok()).unwrap_or_default();
+            let wanted = [
+                if host == DEFAULT_HOST { "localhost" } else { host },
+                port,
+                config.get_dbname().unwrap_or(&user),
+                &user,
+            ];
+            if let Some(password) = url::password_in(&pgpass, wanted).filter(|_| config.get_password().is_none()) {
+                config.password(password);
+            }
+            Ok(Server {
+                address: format!("{host}:{port}"),
+                timeout: config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT),
+                other_ssl_mode: ssl_modes.1.filter(|_| !is_socket),
+                config,
+            })
+        });
+        Ok(Self { servers: servers.collect::<Result<_>>()?, tls })
+    }
+}
+
+/// The options that the driver reads itself.
+fn driver_config(options: &Options) -> Result<Config> {
+    let keywords = options.iter().map(|(name, value)| {
+        let driver_name = if name == "keepalives_count" { "keepalives_retries" } else { name };
+        let keyword = format!("{driver_name}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"));
+        let unknown = || anyhow!("the option {name} is unknown or has a wrong value: mend it or leave it out");
+        keyword.parse::<Config>().map(|_| keyword).map_err(|_| unknown())
+    });
+    // The system's keepalives would leave a sender deaf for two hours after a failover.
+    let defaults = "application_name=bellpush keepalives_idle=30 keepalives_interval=10 keepalives_retries=3";
+    let mut config: Config = format!("{defaults} {}", keywords.collect::<Result<String>>()?).parse()?;
+    // All that we do is a write, so of several hosts only the primary will do.
+    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Ok(config)
+}
+
+fn take_tls(options: &mut Options) -> Result<((SslMode, Option<SslMode>), MakeTlsConnector)> {
+    let system_roots = options.get("sslrootcert").is_some_and(|path| path == "system");
+    let mode = options.remove("sslmode").unwrap_or(if system_roots { "verify-full" } else { "prefer" }.into());
+    let modes = match mode.as_str() {
+        "disable" => (SslMode::Disable, None),
+        "allow" => (SslMode::Disable, Some(SslMode::Require)),
+        "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
+        "require" | "no-verify" | "verify-ca" | "verify-full" => (SslMode::Require, None),
+        _ => bail!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
+    };
+    // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
+    ensure!(!system_roots || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");
+
+    let mut read = |name: &'static str, default: &str| {
+        let path = options.remove(name).map(PathBuf::from).or_else(|| in_home(default));
+        let path = path.filter(|path| mode != "disable" && path.as_os_str() != "system");
+        path.map(|path| read_text(&path).context(name)).transpose()
+    };
+    let roots = read("sslrootcert", ".postgresql/root.crt")?;
+    let identity = (read("sslcert", ".postgresql/postgresql.crt")?, read("sslkey", ".postgresql/postgresql.key")?);
+    ensure!(
+        roots.is_some() || mode != "verify-ca",
+        "sslmode=verify-ca needs sslrootcert: download your host's CA certificate"
+    );
+
+    let mut tls = TlsConnector::builder();
+    tls.request_alpns(&["postgresql"]);
+    tls.danger_accept_invalid_certs(mode != "verify-full" && roots.is_none());
+    tls.danger_accept_invalid_hostnames(mode != "verify-full");
+    if let Some(roots) = roots {
+        let certificates = Certificate::stack_from_pem(roots.as_bytes()).unwrap_or_default();
+        ensure!(!certificates.is_empty(), "sslrootcert holds no PEM certificate");
+        tls.disable_built_in_roots(true);
+        certificates.into_iter().for_each(|certificate| _ = tls.add_root_certificate(certificate));
+    }
+    if let (Some(certificate), key) = identity {
+        let key = key.and_then(|key| PKey::private_key_from_pem_passphrase(key.as_bytes(), b"").ok());
+        let key = key.context("sslcert needs sslkey, a PEM key with no passphrase")?.private_key_to_pem_pkcs8()?;
+        tls.identity(Identity::from_pkcs8(certificate.as_bytes(), &key).context("sslcert holds no PEM certificate")?);
+    }
+    Ok((modes, MakeTlsConnector::new(tls.build().context("sslcert and sslkey")?)))
+}
+
+fn in_home(name: &str) -> Option<PathBuf> {
+    env::home_dir().map(|home| home.join(name)).filter(|path| path.is_file())
+}

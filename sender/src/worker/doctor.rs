@@ -1,0 +1,84 @@
+//! Checks all that a sender needs. It changes nothing, and contacts only the database.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::bell;
+use crate::config::Config;
+use crate::db::{Db, Refusal, Target};
+use crate::model::{Finding, Severity};
+use crate::providers;
+
+/// Checks the config at `path`, its keys and its database, as far as each fault allows.
+pub async fn doctor(path: &Path) -> Vec<Finding> {
+    let config = match Config::load(path) {
+        Ok(config) => config,
+        Err(error) => return vec![failed("config", &error)],
+    };
+    let mut findings = vec![match config.only_users {
+        None => fine("config", format!("{} is valid", path.display())),
+        Some(_) => fault("config", Severity::Warn, "this is a dry run", "Remove dry_run to send to everybody."),
+    }];
+    findings.extend(config.providers.iter().map(|provider| {
+        match providers::build(provider).with_context(|| format!("providers.{}", provider.key)) {
+            Ok(_) => fine("keys", format!("the key and settings of {} load", provider.key)),
+            Err(error) => failed("keys", &error),
+        }
+    }));
+    if let Err(error) = check_database(&config, &mut findings).await {
+        let fix = "Check that Postgres is up and takes writes, and that database_url has its host and port.";
+        let is_away = !error.is::<Refusal>() && error.to_string().starts_with("cannot connect");
+        findings.push(Finding { fix: is_away.then(|| fix.to_owned()), ..failed("database", &error) });
+    }
+    findings
+}
+
+async fn check_database(config: &Config, findings: &mut Vec<Finding>) -> Result<()> {
+    let db =
+        Db::open(&Arc::new(Target::parse(&config.database_url).context("database_url")?), config.schema.as_deref())
+            .await?;
+    findings.push(fine("database", format!("it has Bellpush {}, and takes writes", db.version().await?.version)));
+
+    findings.push(match db.user().await? {
+        (user, true) => fine("user", format!("{user} may claim and report")),
+        (user, false) => fault(
+            "user",
+            Severity::Fail,
+            &format!("{user} may not claim"),
+            &format!("Run GRANT bellpush_sender TO {user};"),
+        ),
+    });
+
+    let listening = async {
+        let target = Target::parse(config.listen_url.as_ref().unwrap_or(&config.database_url))?;
+        bell::open(&db, &target, &Arc::default()).await
+    };
+    findings.push(match listening.await.context("listen_url") {
+        Ok(Some(_)) => fine("listen", "LISTEN hears a NOTIFY from another connection".to_owned()),
+        Ok(None) => fault(
+            "listen",
+            Severity::Warn,
+            "LISTEN hears nothing, as behind a transaction pooler, so pushes wait for the next poll",
+            "Set listen_url to a direct connection to the same database.",
+        ),
+        Err(error) => failed("listen", &error),
+    });
+
+    findings.extend(db.diagnose().await?);
+    Ok(())
+}
+
+fn fine(subject: &str, finding: String) -> Finding {
+    Finding { subject: subject.to_owned(), status: Severity::Ok, finding, fix: None }
+}
+
+fn fault(subject: &str, status: Severity, finding: &str, fix: &str) -> Finding {
+    Finding { status, fix: Some(fix.to_owned()), ..fine(subject, finding.to_owned()) }
+}
+
+/// Our errors name their own fix.
+fn failed(subject: &str, error: &anyhow::Error) -> Finding {
+    Finding { status: Severity::Fail, ..fine(subject, format!("{error:#}")) }
+}

@@ -1,0 +1,29 @@
+-- `bellpush send`. These run with the caller's own rights, so they need both the app's role and the sender's.
+
+-- bp_notify, and in the same transaction a claim for each provider, so that no other sender gets there first.
+CREATE OR REPLACE FUNCTION @extschema@._bp_notify_and_claim(
+    user_id text, title text, body text, url text, data jsonb, type text, channels text[], priority text, ttl interval,
+    collapse_key text, idempotency_key text, cancel_key text, options jsonb,
+    providers text[], visibility_timeout interval, claim_options jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    notified CONSTANT jsonb := @extschema@.bp_notify(
+        user_id, title, body, url, data, type, channels, priority, NULL::timestamptz, ttl,
+        collapse_key, idempotency_key, cancel_key, options);
+BEGIN
+    RETURN jsonb_build_array(notified, ARRAY(
+        SELECT @extschema@.bp_claim(p.key, 1, visibility_timeout,
+            claim_options || jsonb_build_object('notificationId', notified -> 'notificationId'))
+        FROM unnest(providers) p (key) WHERE notified ->> 'outcome' = 'delivered'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_receipts(notification text) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'id', d.id::text, 'channel', d.channel, 'provider', d.provider, 'deviceId', d.device_id::text,
+        'status', d.status, 'error', d.error, 'response', d.response, 'retryAt', j.run_at) ORDER BY d.id), '[]')
+    FROM @extschema@.bp_delivery d LEFT JOIN @extschema@.bp_job j ON j.id = d.job_id AND j.status = 'pending'
+    WHERE d.notification_id = notification::bigint
+$$;

@@ -1,0 +1,89 @@
+-- What `bellpush doctor` asks the database. Each helper returns only faults.
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_privilege_faults() RETURNS TABLE (status text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT f.status, f.finding, format('As the owner of Bellpush, run SELECT %s.bp_reset_privileges();', '@extschema@'::regnamespace)
+    FROM (
+        SELECT 'fail', 'rights are missing for ' || string_agg(DISTINCT g.grantee, ', ') FROM @extschema@._bp_missing_grants() g
+        UNION ALL
+        SELECT 'fail', 'the Bellpush roles cannot use the schema' WHERE @extschema@._bp_schema_grant() IS NOT NULL
+        UNION ALL
+        SELECT CASE WHEN bool_or(g.grantee IN ('PUBLIC', 'anon')) THEN 'fail' ELSE 'warn' END,
+               'rights that Bellpush does not give are held by ' || string_agg(DISTINCT g.grantee, ', ')
+        FROM @extschema@._bp_extra_grants() g
+    ) f (status, finding)
+    WHERE f.finding IS NOT NULL
+    UNION ALL
+    SELECT 'fail', i.finding, 'Drop it, or if it is Bellpush''s own give it back with ALTER ... OWNER TO.'
+    FROM @extschema@._bp_impostor() i (finding) WHERE i.finding IS NOT NULL
+    UNION ALL
+    SELECT 'warn', 'anybody may create functions in this schema, and so stand in for bp_notify to your own callers',
+           format('Run REVOKE CREATE ON SCHEMA %s FROM PUBLIC;', '@extschema@'::regnamespace)
+    WHERE has_schema_privilege('public', '@extschema@'::regnamespace::oid, 'CREATE')
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_queue_faults() RETURNS TABLE (status text, finding text, fix text)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT f.status, coalesce(s.provider, 'bp_tick') || ' ' || f.finding, f.fix
+    FROM @extschema@.bp_status() s, LATERAL (VALUES
+        (s.held, 'fail', 'is held, because the service refuses its credential: ' || s.held_reason,
+         'Mend its key or settings in the config, and restart the sender.'),
+        (s.oldest_due_age > '5 min' AND NOT s.held, 'warn',
+         format('has %s due, the oldest for %s', s.due, date_trunc('second', s.oldest_due_age)),
+         CASE WHEN s.last_seen_at > now() - interval '1 min'
+              THEN 'A sender is at work. Unless a broadcast is under way or paused, look for errors in its log, or raise its concurrency.'
+              ELSE 'No sender is taking this work: start `bellpush run`, with a config that has the provider.' END),
+        (s.dead > 0, 'warn', format('has %s dead', s.dead),
+         'Read last_error in bp_job, mend the cause, and run SELECT bp_redrive_all();')
+    ) f (applies, status, finding, fix)
+    WHERE f.applies
+    UNION ALL
+    SELECT 'warn', format('%s has %s of the devices, but is not a provider', v.provider, count(*)),
+           'Add it to the sender''s config, and restart the sender.'
+    FROM @extschema@.bp_device v
+    WHERE v.disabled_at IS NULL AND v.provider NOT IN (SELECT p.key FROM @extschema@.bp_provider p)
+    GROUP BY v.provider
+$$;
+
+-- Finished jobs cannot be vacuumed while anything might still see them, and they slow every claim.
+CREATE OR REPLACE FUNCTION @extschema@._bp_vacuum_faults() RETURNS TABLE (status text, finding text, fix text)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    (SELECT 'warn', format('%s holds back vacuum, by %s transactions', h.holder, h.behind), h.fix
+     FROM (
+         SELECT format('process %s (%s)', a.pid, concat_ws(', ', a.usename, nullif(a.application_name, ''))),
+                greatest(age(a.backend_xid), CASE WHEN a.datname IS NULL OR a.datname = current_database() THEN age(a.backend_xmin) END),
+                a.xact_start, format('Let its transaction end, or run SELECT pg_terminate_backend(%s);', a.pid)
+         FROM pg_stat_activity a WHERE a.pid <> pg_backend_pid() AND a.backend_type IS DISTINCT FROM 'autovacuum worker'
+         UNION ALL
+         SELECT format('the replication slot %I', s.slot_name), age(s.xmin), NULL,
+                'End the long queries on its standby, or drop the slot if that is gone.'
+         FROM pg_replication_slots s
+         UNION ALL
+         SELECT format('the prepared transaction %L', p.gid), age(p.transaction), p.prepared, 'Run COMMIT PREPARED or ROLLBACK PREPARED for it.'
+         FROM pg_prepared_xacts p
+     ) h (holder, behind, since, fix)
+     WHERE h.behind > 50000 OR h.behind > 0 AND h.since < now() - interval '10 min'
+     ORDER BY h.behind DESC, h.since LIMIT 3)
+    UNION ALL
+    SELECT 'fail', 'autovacuum is off, so the queue''s table grows for ever', 'Set autovacuum = on.'
+    WHERE NOT current_setting('autovacuum')::boolean
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_diagnose() RETURNS TABLE (subject text, status text, finding text, fix text)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT s.subject, coalesce(f.status, 'ok'), coalesce(f.finding, s.all_well), f.fix
+    FROM (VALUES
+        ('privileges', 'the four roles have their rights, and nobody else has any'),
+        ('queue', 'nothing is held, dead or overdue'),
+        ('vacuum', 'no old snapshot holds it back')
+    ) s (subject, all_well)
+    LEFT JOIN (
+        SELECT 'privileges', * FROM @extschema@._bp_privilege_faults()
+        UNION ALL SELECT 'queue', * FROM @extschema@._bp_queue_faults()
+        UNION ALL SELECT 'vacuum', * FROM @extschema@._bp_vacuum_faults()
+    ) f (subject) USING (subject)
+    ORDER BY 1, 2, 3
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_diagnose IS
+    'Checks the privileges, the queue and vacuum. Each row has the status ok, warn or fail, and a fault comes with its fix.';
