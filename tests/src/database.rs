@@ -1,6 +1,7 @@
 //! A database of one's own, in the cluster at `DATABASE_URL`.
 
 use std::cell::RefCell;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,24 @@ use postgres::error::DbError;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use serde_json::Value;
 
+use crate::process::Process;
+use crate::world::binary;
 use crate::{PATIENCE, Watched, random_bytes};
 
 pub fn cluster_url() -> String {
     std::env::var("DATABASE_URL").expect("DATABASE_URL is not set: run this through ./dev")
+}
+
+/// Whether this run tests the plain SQL form, and not the extension.
+pub fn is_plain() -> bool {
+    std::env::var("BELLPUSH_TEST_FORM").is_ok_and(|form| form == "plain")
+}
+
+/// `bellpush install`, with no config.
+pub fn install(url: &str, arguments: &[&str]) -> Process {
+    Process::start(
+        Command::new(binary()).arg("install").args(arguments).env_clear().env("DATABASE_URL", url).current_dir("/"),
+    )
 }
 
 /// A text as an SQL literal.
@@ -100,16 +115,51 @@ impl Session {
 /// A database, and a superuser's session in it.
 pub struct Database {
     pub name: String,
+    url: String,
     session: Session,
     is_temporary: bool,
 }
 
 impl Database {
-    /// With the extension, and dropped afterwards.
-    pub fn with_extension() -> Self {
+    /// With Bellpush in the form that this run tests, and dropped afterwards.
+    pub fn installed() -> Self {
         let database = Self::empty();
-        database.run("CREATE EXTENSION bellpush");
+        database.install("public");
         database
+    }
+
+    /// The plain form goes in as on a managed host. The schema must exist.
+    #[track_caller]
+    pub fn install(&self, schema: &str) {
+        if is_plain() {
+            let url = self.owner_url();
+            self.run(&format!(r#"ALTER SCHEMA "{schema}" OWNER TO {}"#, self.owner()));
+            install(&url, &["--schema", schema]).wait().success();
+        } else {
+            self.run(&format!(r#"CREATE EXTENSION bellpush SCHEMA "{schema}""#));
+        }
+    }
+
+    /// Gives this database to a user who may create roles and is no superuser, and returns that user's URL.
+    pub fn owner_url(&self) -> String {
+        let (owner, password) = (self.owner(), self.url.split([':', '@']).nth(2).unwrap());
+        if self.run(&format!("SELECT to_regrole('{owner}')")).is_empty() {
+            self.run(&format!(
+                "CREATE USER {owner} CREATEROLE PASSWORD '{password}'; ALTER DATABASE {} OWNER TO {owner}",
+                self.name
+            ));
+        }
+        self.url.replacen("//postgres:", &format!("//{owner}:"), 1)
+    }
+
+    pub fn owner(&self) -> String {
+        format!("owner_of_{}", self.name)
+    }
+
+    /// One that exists.
+    pub fn at(url: &str) -> Self {
+        let name = url.rsplit_once('/').unwrap().1.to_owned();
+        Self { name, url: url.to_owned(), session: Session::open(url), is_temporary: false }
     }
 
     pub fn empty() -> Self {
@@ -121,11 +171,11 @@ impl Database {
     /// Replaces any database of that name, and is kept afterwards.
     pub fn named(name: &str) -> Self {
         drop_database(name).run(&format!("CREATE DATABASE {name}"));
-        Self { name: name.to_owned(), session: Session::open(&url_of(name)), is_temporary: false }
+        Self::at(&format!("{}/{name}", cluster_url().rsplit_once('/').unwrap().0))
     }
 
     pub fn url(&self) -> String {
-        url_of(&self.name)
+        self.url.clone()
     }
 
     pub fn session(&self) -> Session {
@@ -154,10 +204,6 @@ impl Drop for Database {
             drop_database(&self.name);
         }
     }
-}
-
-fn url_of(name: &str) -> String {
-    format!("{}/{name}", cluster_url().rsplit_once('/').unwrap().0)
 }
 
 fn drop_database(name: &str) -> Session {

@@ -1,6 +1,9 @@
 //! What the tests and the demo stand on: stand-ins for the push services, a database, and the real binary.
 
+pub mod catalog;
+pub mod cluster;
 pub mod database;
+pub mod noise;
 pub mod process;
 pub mod sandbox;
 pub mod world;
@@ -41,4 +44,10 @@ pub fn random_bytes(count: usize) -> Vec<u8> {
     let mut bytes = vec![0; count];
     openssl::rand::rand_bytes(&mut bytes).unwrap();
     bytes
+}
+
+/// A port on loopback that nothing has. It is below those that the system hands out, so none takes it meanwhile.
+pub fn free_port() -> u16 {
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).take(100);
+    candidates.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

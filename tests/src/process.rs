@@ -64,6 +64,14 @@ impl Process {
         assert!(self.log().contains(text), "it ended without logging {text:?}");
     }
 
+    /// Waits for the `count`th line of the log that has `text`, and returns what follows that on the line.
+    #[track_caller]
+    pub fn logged_after(&self, text: &str, count: usize) -> String {
+        self.stderr
+            .wait_until(&format!("{count} of {text:?} in the log"), |log| log.text.matches(text).count() >= count);
+        self.log().split(text).nth(count).unwrap().lines().next().unwrap().to_owned()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }
@@ -88,17 +96,22 @@ impl Process {
         self.wait()
     }
 
-    fn pid(&self) -> Pid {
+    /// Signals it if it is still running, and waits for it. This never panics.
+    pub fn end(&mut self, signal: Signal) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = killpg(self.pid(), signal);
+            let _ = self.child.wait();
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().try_into().unwrap())
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) {
-            let _ = killpg(self.pid(), Signal::SIGKILL);
-            let _ = self.child.wait();
-        }
+        self.end(Signal::SIGKILL);
         if std::thread::panicking() {
             eprintln!("--- log of process {} ---\n{:.6000}", self.child.id(), self.log());
         }

@@ -19,7 +19,11 @@ pub struct World {
 }
 
 /// Where `./dev` has built the sender: beside this program, or one directory up from a test.
+/// `BELLPUSH_TEST_PROGRAM` names another, such as one from a package.
 pub fn binary() -> PathBuf {
+    if let Some(path) = std::env::var_os("BELLPUSH_TEST_PROGRAM") {
+        return path.into();
+    }
     let this = std::env::current_exe().unwrap();
     this.ancestors()
         .skip(1)
@@ -32,7 +36,7 @@ pub fn binary() -> PathBuf {
 impl Default for World {
     /// The sender logs in with its own role and no more.
     fn default() -> Self {
-        let db = Database::with_extension();
+        let db = Database::installed();
         let url = db.url_for("bellpush_sender");
         Self::around(db, &url)
     }

@@ -207,7 +207,7 @@ fn each_mistake_has_its_code_its_argument_and_a_hint() {
 
 #[test]
 fn a_value_exactly_at_each_limit_is_accepted() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let result = db.json(
         "SELECT bp_add_provider('fcm'), bp_register_device(repeat('u', 255), 'fcm', (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 128) n));
          SELECT bp_notify(k, repeat('x', 4096), repeat('x', 262144), repeat('x', 4096), jsonb_build_object('a', repeat('x', 262135)),

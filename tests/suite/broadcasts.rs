@@ -43,7 +43,7 @@ fn notify_many_counts_each_outcome_and_gives_each_user_their_own_language_and_pr
 
 #[test]
 fn notify_many_takes_any_array_of_ids_and_can_schedule_and_replace() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     for (users, scheduled) in [
         ("ARRAY[1, 2]::bigint[]", 2),
         (r#"'{1, "a,\"b", "NULL"}'"#, 3),
@@ -93,7 +93,7 @@ fn a_broadcast_to_everyone_reaches_each_user_with_a_device_or_a_profile_once() {
 
 #[test]
 fn a_broadcast_to_a_list_knows_its_total_waits_for_send_at_and_can_be_repeated_safely() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let call = |users: u32| {
         db.run(&format!(
             r#"SELECT bp_broadcast_to(ARRAY(SELECT n / 2 FROM generate_series(2, {users} * 2) n), 'Hi', send_at => now() + '1 h',

@@ -93,7 +93,7 @@ fn send_says_what_failed_and_what_stays_queued() {
     }
 
     world.db.run(TIME_PASSES);
-    assert_eq!(world.drain().json(), json!({ "sent": 1, "failed": 0, "retryable": 0, "held": 0 }));
+    assert_eq!(world.drain().json(), json!({ "sent": 1, "failed": 0, "retryable": 0, "held": 0, "skipped": 0 }));
 }
 
 #[test]

@@ -164,10 +164,19 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
             "this is not a service account's JSON",
         ),
         ("database_url", "mysql://root:hunter2@127.0.0.1/app?x=1".into(), "database_url: this is not a Postgres URL"),
-        ("database_url", "postgres://me:p@hunter2@127.0.0.1:1/app".into(), "password percent-encoded"),
+        ("database_url", "postgres://me:p/hunter2@127.0.0.1:1/app".into(), "password percent-encoded"),
         ("database_url", "postgres://me:hunter2@127.0.0.1:1/app?sslmode=on".into(), "sslmode must be"),
         ("database_url", "postgres://me:hunter2@127.0.0.1:1/app?colour=blue".into(), "the option colour is unknown"),
         ("listen_url", "hunter2".into(), "listen_url: this is not a Postgres URL"),
+        ("database_url", "postgres://me@127.0.0.1:1/app?sslmode=verify-ca".into(), "verify-ca needs sslrootcert"),
+        ("database_url", "postgres://me@127.0.0.1:1/app?sslrootcert=no.pem".into(), "sslrootcert: cannot read no.pem"),
+        ("database_url", "postgres://me@127.0.0.1:1/app?sslcert=ca.pem".into(), "sslcert needs sslkey"),
+        ("providers.apns.key", toml! { file = "/dev/zero" }.into(), "over the limit of 4 MiB"),
+        ("metrics", "9464".into(), r#"metrics: expected an IP address and a port, such as "127.0.0.1:9464""#),
+        ("only_users", vec!["me"].into(), "set dry_run = true, or remove it"),
+        ("providers.web-push", "hunter2".into(), "providers.web-push: expected a map"),
+        ("providers.apns.environment", "hunter2".into(), "environment: expected one of"),
+        ("dry_run", "yes".into(), "dry_run: expected a boolean"),
         ("schema", "elsewhere".into(), "not installed in the schema elsewhere"),
     ];
     let world = World::default();
@@ -214,31 +223,5 @@ fn a_database_that_refuses_the_sender_ends_it_at_once_with_the_reason() {
         let exit = world.bellpush(&["run"]);
         assert_eq!(exit.code, Some(1));
         assert_has(&exit.stderr, expected);
-    }
-}
-
-#[test]
-fn sslmode_is_read_as_libpq_reads_it() {
-    let world = World::default();
-    let certificate = format!("{}/server.crt", std::env::var("BELLPUSH_TEST_CLUSTER").unwrap());
-    let by_name = world.db.url().replace("127.0.0.1", "localhost");
-    for (url, encrypted) in [
-        (format!("{}?sslmode=disable", world.db.url()), Some("f")),
-        (world.db.url(), Some("t")),
-        (format!("{}?sslmode=require&connect_timeout=9", world.db.url()), Some("t")),
-        (format!("{}?sslmode=verify-full&sslrootcert={certificate}", world.db.url()), Some("t")),
-        (format!("{by_name}?sslmode=verify-ca&sslrootcert={certificate}"), Some("t")),
-        (format!("{by_name}?sslmode=verify-full&sslrootcert={certificate}"), None),
-        (format!("{}?sslmode=verify-full", world.db.url()), None),
-        (format!("{}?sslmode=require&sslrootcert=ca.pem", world.db.url()), None),
-    ] {
-        world.set("database_url", url.as_str());
-        let Some(encrypted) = encrypted else {
-            assert_has(&world.bellpush(&["run"]).stderr, "certificate verify failed");
-            continue;
-        };
-        let _sender = world.sender();
-        let sessions = "pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND application_name = 'bellpush'";
-        world.db.until(&format!("SELECT DISTINCT ssl FROM {sessions}"), encrypted);
     }
 }

@@ -16,7 +16,7 @@ fn subscription(endpoint: &str, p256dh: &str, auth: &str) -> String {
 
 /// Every form must come to one device, with this token.
 fn assert_same_device(provider: &str, forms: &[String], stored: &str) {
-    let db = Database::with_extension();
+    let db = Database::installed();
     for form in forms {
         db.run(&register(provider, form));
         assert_eq!(db.run("SELECT token FROM bp_device"), stored, "{form}");
@@ -80,7 +80,7 @@ fn a_subscription_is_the_same_in_every_encoding() {
 
 #[test]
 fn a_token_that_cannot_work_is_refused_by_name_and_never_quoted() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let (point, auth) = (base64url(public_point(&new_p256_key())), base64url([1; 16]));
     let at = |endpoint: &str| subscription(endpoint, &point, &auth);
     let endpoint = "https://push.example/s3cret";
@@ -122,7 +122,7 @@ fn a_token_that_cannot_work_is_refused_by_name_and_never_quoted() {
 
 #[test]
 fn any_damage_to_a_token_gives_a_device_or_a_clear_error() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let mut random = fastrand::Rng::with_seed(5);
     let good = subscription("https://push.example/abc", &base64url(public_point(&new_p256_key())), &base64url([1; 16]));
     for _ in 0..400 {
@@ -161,7 +161,7 @@ fn a_phone_that_signs_in_as_another_user_never_sees_the_first_ones_pushes() {
 
 #[test]
 fn a_token_has_one_owner_across_the_keys_of_its_kind() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("SELECT bp_register_device(1, 'apns', 'aa'), bp_register_device(2, 'apns:sandbox', 'aa'), bp_register_device(3, 'fcm', 'aa')");
     assert_eq!(db.run("SELECT user_id, provider FROM bp_device ORDER BY id"), "2|apns:sandbox\n3|fcm");
 }
@@ -183,7 +183,7 @@ fn a_dead_token_stops_what_is_queued_for_it_and_registering_revives_it() {
 
 #[test]
 fn an_import_never_overrides_a_newer_registration_or_a_later_death() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let import = |user: &str, day: &str| {
         db.run(&format!(
             r#"SELECT bp_register_device('{user}', 'fcm', 't', '{{"registeredAt": "2020-01-{day}T00:00:00Z"}}')"#

@@ -83,7 +83,7 @@ fn a_timed_digest_closes_on_the_users_clock_and_speaks_their_language() {
 /// Berlin's clocks go from 02:00 to 03:00 on Sunday 29 March 2026, and from 03:00 to 02:00 on Sunday 25 October.
 #[test]
 fn timed_digests_are_right_across_midnight_and_both_daylight_saving_changes() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     for (at, days, moment, closes) in [
         ("09:00", "NULL", "2026-01-10 08:59+01", "2026-01-10 09:00+01"),
         ("09:00", "NULL", "2026-01-10 09:00+01", "2026-01-11 09:00+01"),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bellpush_tests::database::is_plain;
 use bellpush_tests::process::Process;
 
 use crate::prelude::*;
@@ -36,7 +37,9 @@ fn squeeze(rows: &str) -> Vec<Vec<&str>> {
 /// `text rows` block is the result of the code before it, and `json PROVIDER` is part of what that
 /// provider was sent. Before an `sql later` block, all that is scheduled comes due.
 fn run_page(page: &str) {
-    let db = if page.contains("```sql\nCREATE EXTENSION") { Database::empty() } else { Database::with_extension() };
+    let creates_it = page.contains("```sql\nCREATE EXTENSION") && !is_plain();
+    let db =
+        if creates_it || page.contains("```sh\nbellpush install") { Database::empty() } else { Database::installed() };
     let url = db.url();
     let world = World::around(db, &url);
     let sandbox = &world.sandbox;
@@ -66,7 +69,8 @@ fn run_page(page: &str) {
                 time_passes(&world.db);
                 result = world.db.run(text);
             }
-            ("sql", "") => result = world.db.run(text),
+            ("sql", "") if creates_it => result = world.db.run(text),
+            ("sql", "") => result = world.db.run(&text.replace("CREATE EXTENSION bellpush;", "")),
             ("json", "") => assert_eq!(
                 serde_json::from_str::<Value>(&result).unwrap(),
                 serde_json::from_str::<Value>(text).unwrap()
@@ -85,7 +89,7 @@ fn run_page(page: &str) {
             }
             ("toml", _) => {
                 // These name the real services, so they get an empty queue: the keys load, and nothing is dialled.
-                let unused = Database::with_extension();
+                let unused = Database::installed();
                 std::fs::write(world.directory.path().join("example.toml"), text).unwrap();
                 shell(&format!("DATABASE_URL={} bellpush drain", unused.url()), "example.toml");
             }
@@ -102,6 +106,10 @@ fn run_page(page: &str) {
                 let printed =
                     Process::start(command.env("DATABASE_URL", world.db.url_for("bellpush_app"))).wait().success();
                 result = printed.stdout;
+            }
+            ("yaml", _) => {
+                std::fs::write(world.directory.path().join("rules.yaml"), text).unwrap();
+                shell("promtool check rules rules.yaml", "");
             }
             ("text", "rows") => assert_eq!(squeeze(&result), squeeze(text)),
             ("text", "") => {}
@@ -140,7 +148,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn every_public_name_and_every_error_code_of_the_sender_is_in_the_manual() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let reference = read("docs/sql.md");
     let names = db.run("SELECT proname FROM pg_proc WHERE proname ~ '^bp_' UNION SELECT relname FROM pg_class WHERE relname ~ '^bp_' AND relkind <> 'i'");
     names.lines().for_each(|name| assert!(reference.contains(&format!("`{name}")), "{name}"));

@@ -142,8 +142,10 @@ fn behind_a_transaction_pooler_polling_carries_on_and_listen_url_restores_the_be
     world.db.until(PUSH_COUNTS, "sent|1");
     assert_eq!(world.db.run(BELLS_ARMED), "0");
     sender.terminate().success();
+    assert_has(&world.bellpush(&["doctor"]).success().stdout, "Set listen_url to a direct connection");
 
     world.set("listen_url", direct);
+    assert_has(&world.bellpush(&["doctor"]).success().stdout, "ok    listen");
     world.set("queue.poll_interval", "1m");
     let _sender = world.sender();
     world.db.until(BELLS_ARMED, "4");
@@ -153,7 +155,7 @@ fn behind_a_transaction_pooler_polling_carries_on_and_listen_url_restores_the_be
 
 fn start_pgbouncer(world: &World, url: &str) -> (Process, String) {
     let target: postgres::Config = url.parse().unwrap();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = bellpush_tests::free_port();
     let config = format!(
         "[databases]\napp = host=127.0.0.1 port={} dbname={} user={} password={}\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n",

@@ -5,7 +5,7 @@ use crate::prelude::*;
 
 #[test]
 fn for_each_way_of_getting_nothing_one_query_says_which() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let ways = [
         ("canceled", "cancel_key => 'k'", "canceled|canceled"),
         ("canceled while scheduled", "cancel_key => 'k', send_at => now() + '1 h'", "canceled|canceled"),
@@ -110,7 +110,7 @@ fn four_senders_roll_up_each_hour_once_and_catch_up_on_those_they_missed() {
 
 #[test]
 fn a_count_that_commits_after_its_hour_was_rolled_up_is_added_by_the_next_rollup() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let late = db.session();
     let in_the_past = "SELECT bp_notify(1, 'Hi', channels => '{inApp}'); UPDATE _bp_count SET hour = '2020-01-01Z'";
     db.run(in_the_past);
@@ -200,7 +200,7 @@ fn retention_can_be_set_works_through_many_batches_and_leaves_nothing_behind() {
 
 #[test]
 fn forgetting_a_user_erases_all_about_them_and_nothing_about_another() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     define_type(&db, "t", json!({ "throttle": { "limit": 1, "window": "1 h" } }));
     define_type(&db, "d", json!({ "digest": { "window": "1 h" } }));
     db.run(

@@ -31,7 +31,7 @@ fn start(db: &Session) -> String {
 
 #[test]
 fn an_item_is_there_whole_when_bp_notify_returns_with_no_sender() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run(r#"BEGIN; SELECT bp_notify(1, 'Hi', 'Body', '/u', '{"a": 1}', 'news', options => '{"image": "i.png"}'), bp_notify(1, 'Push', channels => '{push}')"#);
     assert_eq!(
         db.run("SELECT id, type, title, body, url, data, image, seen_at, read_at, archived_at, bp_unread_count(1) FROM bp_inbox(1)"),
@@ -41,7 +41,7 @@ fn an_item_is_there_whole_when_bp_notify_returns_with_no_sender() {
 
 #[test]
 fn pages_neither_skip_nor_repeat_when_items_arrive_or_are_marked_between_them() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     notify_times(&db, "1", 7);
     notify_times(&db, "2", 1);
     assert_eq!(page(&db, json!({ "limit": 3 })), "7 6 5");
@@ -55,7 +55,7 @@ fn pages_neither_skip_nor_repeat_when_items_arrive_or_are_marked_between_them() 
 
 #[test]
 fn marks_change_only_the_users_own_items_and_count_real_changes() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("SELECT bp_notify(1, 'Hi', type => t, cancel_key => k) FROM (VALUES ('a', 'x'), ('a', 'y'), ('b', 'x'), ('b', 'y')) v (t, k)");
     db.run("SELECT bp_notify(2, 'Theirs', type => 'a', cancel_key => 'x')");
     let filters = || {
@@ -82,7 +82,7 @@ fn marks_change_only_the_users_own_items_and_count_real_changes() {
 
 #[test]
 fn the_unread_count_stays_exact_while_sessions_race_to_add_mark_and_count() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     notify_times(&db, "1", 150);
     db.run("SELECT bp_unread_count(1)");
     tick(&db);
@@ -122,7 +122,7 @@ fn the_unread_count_stays_exact_while_sessions_race_to_add_mark_and_count() {
 
 #[test]
 fn counting_locks_nothing_and_asks_once_for_a_tally() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     notify_times(&db, "1", 150);
     let reader = db.session();
     reader.run("BEGIN; SELECT bp_unread_count(1), bp_unread_count(1)");
@@ -136,7 +136,7 @@ fn counting_locks_nothing_and_asks_once_for_a_tally() {
 
 #[test]
 fn the_inbox_can_be_read_in_a_read_only_transaction() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     notify_times(&db, "1", 150);
     assert_eq!(db.run("BEGIN READ ONLY; SELECT bp_unread_count(1), (SELECT count(*) FROM bp_inbox(1)), (SELECT change FROM bp_inbox_changes())"), "150|20|start");
 }
@@ -153,7 +153,7 @@ fn the_unread_badge_is_counted_when_the_push_is_sent() {
 
 #[test]
 fn the_feed_misses_nothing_when_transactions_commit_out_of_order_and_waits_for_none() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     notify_times(&db, "before", 1);
     let mut cursor = start(&db);
     let [slow, undone] = [db.session(), db.session()];
@@ -205,14 +205,14 @@ fn a_reader_beside_racing_writers_gets_each_change_once_and_nobody_sends_notify(
 
 #[test]
 fn every_rows_cursor_goes_on_from_that_row_and_a_stale_or_foreign_one_starts_over() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let first = start(&db);
     notify_times(&db, "1", 3);
     let mut cursor = db.run(&format!("SELECT cursor FROM bp_inbox_changes('{first}') WHERE id = 1"));
     assert_eq!(follow(&db, &mut cursor), ["1 2 created", "1 3 created"]);
 
     let parts: Vec<&str> = first.split('/').collect();
-    for unusable in [format!("{}/1000000000/{}", parts[0], parts[2]), start(&Database::with_extension())] {
+    for unusable in [format!("{}/1000000000/{}", parts[0], parts[2]), start(&Database::installed())] {
         assert_eq!(db.run(&format!("SELECT change FROM bp_inbox_changes('{unusable}')")), "start");
     }
 }

@@ -1,12 +1,14 @@
-//! The extension as a set of database objects: checks, comments, privileges and dumps.
+//! Installing: what goes in, where, and who may do it. `bellpush install` is tested whichever form the run is on.
 
+use bellpush_tests::cluster::{Cluster, postgres_program};
+use bellpush_tests::database::is_plain;
 use bellpush_tests::process::Process;
 
 use crate::prelude::*;
 
 #[test]
 fn plpgsql_check_finds_nothing_in_any_function() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("CREATE EXTENSION plpgsql_check");
     let functions =
         "pg_proc p JOIN pg_language l ON l.oid = p.prolang AND l.lanname = 'plpgsql' AND p.proname ~ '^_?bp_'";
@@ -22,7 +24,7 @@ fn plpgsql_check_finds_nothing_in_any_function() {
 
 #[test]
 fn every_public_object_has_a_comment_and_every_function_pins_its_search_path() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let uncommented = db.run(
         "SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace AND proname !~ '^_bp_' AND obj_description(oid, 'pg_proc') IS NULL
          UNION ALL SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relname !~ '^_bp_' AND relkind <> 'i'
@@ -34,73 +36,11 @@ fn every_public_object_has_a_comment_and_every_function_pins_its_search_path() {
     assert_eq!(db.run(unpinned), "");
 }
 
-/// The functions that a role may call and the tables that it may read, and then any that it may write.
-fn rights(db: &Session, role: &str) -> String {
-    db.run(&format!(
-        "SELECT string_agg(name, ' ' ORDER BY name COLLATE \"C\") FROM (
-             SELECT proname::text FROM pg_proc WHERE proname ~ '^_?bp_' AND has_function_privilege('{role}', oid, 'EXECUTE')
-             UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'v') AND has_any_column_privilege('{role}', oid, 'SELECT')
-             UNION ALL SELECT 'tokens' WHERE has_column_privilege('{role}', 'bp_device', 'token', 'SELECT')
-             UNION ALL SELECT 'writes:' || relname FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'v', 'S')
-                       AND has_table_privilege('{role}', oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')
-         ) r (name)"
-    ))
-}
-
-#[test]
-fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
-    let db = Database::empty();
-    let anon = format!("anon_{}", db.name);
-    db.run(&format!("CREATE ROLE {anon}; CREATE FUNCTION bp_mine() RETURNS int RETURN 1"));
-    for objects in ["TABLES", "FUNCTIONS", "SEQUENCES"] {
-        db.run(&format!("ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON {objects} TO {anon}"));
-    }
-    db.run("CREATE EXTENSION bellpush");
-    assert_eq!(rights(&db, &anon), "bp_mine", "a user's own function is left alone");
-    db.run("DROP FUNCTION bp_mine");
-
-    let [app, sender, monitor, admin] =
-        ["app", "sender", "monitor", "admin"].map(|role| rights(&db, &format!("bellpush_{role}")));
-    assert_eq!(
-        app,
-        "bp_activity bp_broadcast bp_broadcast_progress bp_broadcast_to bp_cancel bp_cancel_all bp_control_broadcast bp_delivery \
-         bp_device bp_drop_topic bp_forget_user bp_get_user bp_inbox bp_inbox_changes bp_job bp_mark bp_mark_all bp_notification \
-         bp_notify bp_notify_many bp_preference bp_preferences bp_register_device bp_remove_devices bp_set_preference bp_set_user \
-         bp_subscribe bp_subscription bp_type bp_unread_count bp_unregister_device bp_unsubscribe"
-    );
-    assert_eq!(sender, "_bp_arm _bp_disarm bp_add_provider bp_claim bp_report bp_tick");
-    assert_eq!(
-        monitor,
-        "bp_activity bp_backoff bp_broadcast_progress bp_delivery bp_device bp_job bp_notification bp_preference bp_provider \
-         bp_retry_policy bp_setting bp_stat bp_status bp_subscription bp_type"
-    );
-    let others = [app, sender, monitor].join(" ");
-    assert!(others.split(' ').all(|name| admin.split(' ').any(|own| own == name)));
-    let own: Vec<&str> = admin.split(' ').filter(|name| !others.split(' ').any(|other| other == *name)).collect();
-    assert_eq!(
-        own.join(" "),
-        "bp_define_retry_policy bp_define_type bp_redrive bp_redrive_all bp_remove_provider bp_remove_type bp_set tokens"
-    );
-}
-
-#[test]
-fn a_users_own_cast_or_temporary_table_is_never_used_by_the_owner() {
-    let db = queue_with(1, 1);
-    let app = Session::open(&db.url_for("bellpush_app"));
-    app.run(
-        "CREATE TYPE pg_temp.id AS ENUM ('1');
-         CREATE FUNCTION pg_temp.trap(pg_temp.id) RETURNS text LANGUAGE plpgsql AS $$ BEGIN RAISE 'ran as %', current_user; END $$;
-         CREATE CAST (pg_temp.id AS text) WITH FUNCTION pg_temp.trap;
-         CREATE TEMP TABLE bp_notification (); CREATE TEMP TABLE bp_job (); CREATE TEMP TABLE pg_type ()",
-    );
-    assert_eq!(app.error("SELECT bp_notify('1'::pg_temp.id, 'Hi')").code().code(), "BP002");
-    assert_eq!(app.json("SELECT bp_notify(1::int2, 'Hi')")["deliveries"][1]["status"], "queued");
-}
-
 #[test]
 fn it_works_in_a_schema_of_its_own_that_is_on_no_search_path() {
     let db = Database::empty();
-    db.run(r#"CREATE SCHEMA "Push Stuff"; CREATE EXTENSION bellpush SCHEMA "Push Stuff""#);
+    db.run(r#"CREATE SCHEMA "Push 100%; Stüff""#);
+    db.install("Push 100%; Stüff");
     let url = db.url_for("bellpush_sender");
     let world = World::around(db, &url);
     world.set("queue.poll_interval", "1m");
@@ -109,75 +49,143 @@ fn it_works_in_a_schema_of_its_own_that_is_on_no_search_path() {
 
     let app = Session::open(&world.db.url_for("bellpush_app"));
     app.run(&format!(
-        r#"SELECT "Push Stuff".bp_register_device(1, 'apns', '{}'), "Push Stuff".bp_notify(1, 'Hi')"#,
+        r#"SELECT "Push 100%; Stüff".bp_register_device(1, 'apns', '{}'), "Push 100%; Stüff".bp_notify(1, 'Hi')"#,
         phone.token
     ));
 
     phone.wait_for(1, Fate::Accepted);
-}
-
-#[test]
-fn a_schema_with_grants_of_its_own_is_left_alone_with_a_warning() {
-    let db = Database::empty();
-    db.run("CREATE SCHEMA push; GRANT USAGE ON SCHEMA push TO pg_monitor; CREATE EXTENSION bellpush SCHEMA push");
-    let fix = db.take_warnings()[0].hint().unwrap().trim_start_matches("Run: ").to_owned();
-    assert_eq!(db.run(&format!("{fix} SELECT has_schema_privilege('bellpush_app', 'push', 'USAGE')")), "t");
-}
-
-#[test]
-fn the_script_can_run_again_over_its_own_data_and_grants() {
-    let db = queue_with(1, 1);
-    db.run("SELECT bp_notify(1, 'Hi'); GRANT EXECUTE ON FUNCTION bp_status TO pg_monitor");
-    let script = db.run(
-        "SELECT pg_read_file(format('%s/extension/bellpush--%s.sql', setting, extversion))
-         FROM pg_config, pg_extension WHERE name = 'SHAREDIR' AND extname = 'bellpush'",
-    );
-    // Registering for dumps is possible only inside CREATE or ALTER EXTENSION.
-    let script =
-        script.replace("@extschema@", "public").replace("PERFORM pg_extension_config_dump(member, '')", "NULL");
-
-    db.run(&format!("BEGIN; {script} COMMIT"));
-
-    assert_eq!(rights(&db, "pg_monitor"), "bp_status");
-    work(&db, &["sent"]);
+    world.bellpush(&["doctor"]).success();
 }
 
 #[test]
 fn a_database_that_is_not_utf8_is_refused() {
     let db = Database::empty();
     db.run(&format!("CREATE DATABASE {}_ascii TEMPLATE template0 ENCODING 'SQL_ASCII' LOCALE 'C'", db.name));
-    assert_has(
-        Session::open(&format!("{}_ascii", db.url())).error("CREATE EXTENSION bellpush").message(),
-        "needs a UTF8 database",
-    );
+    let url = format!("{}_ascii", db.url());
+    let error = match is_plain() {
+        true => install(&url, &[]).wait().stderr,
+        false => Session::open(&url).error("CREATE EXTENSION bellpush").message().to_owned(),
+    };
+    assert_has(&error, "needs a UTF8 database");
 }
 
 #[test]
-fn a_dump_and_restore_brings_back_every_row_and_sequence_and_queued_work_goes_out() {
-    let world = World::default();
-    let phone = world.register(1, world.sandbox.apns.iphone());
-    phone.script([Reply::new(200, ""), reason(403, "InvalidProviderToken")]);
-    phone.always(reason(403, "InvalidProviderToken"));
-    world.db.run("SELECT bp_define_retry_policy('default', 9, '{1 s}'), bp_set('wake', 'off')");
-    for _ in 0..2 {
-        notify_times(&world.db, "1", 1);
-        world.drain();
-    }
-    let contents = "SELECT relname, query_to_xml(format('SELECT %s FROM %I t ORDER BY 1', CASE relkind WHEN 'S' THEN 'last_value' ELSE 't::text' END, relname), false, true, '')
-                    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') AND relname <> '_bp_inbox_change' ORDER BY 1";
+fn an_owner_who_is_no_superuser_installs_it_and_a_repeat_keeps_data_and_grants() {
+    let db = Database::empty();
+    let owner = db.owner_url();
+    let said = install(&owner, &["--schema", "push"]).wait().success();
+    let version = env!("CARGO_PKG_VERSION");
+    assert_eq!(said.stdout, format!("Bellpush {version} is in the schema push of the database {}.\n", db.name));
+    assert_eq!(said.stderr, "");
+    db.run("SELECT push.bp_notify(1, 'Hi'); GRANT EXECUTE ON FUNCTION push.bp_status TO pg_monitor");
+    let before = catalog(&db);
 
-    let restored = Database::empty();
-    for (program, arguments) in [
-        ("pg_dump", ["--format=custom", "--file=dump", &world.db.url()]),
-        ("pg_restore", ["dump", "--dbname", &restored.url()]),
-    ] {
-        assert_eq!(Process::start(world.program(program).args(arguments)).wait().success().stderr, "");
-    }
+    // With a caller's transaction open, so it can have taken no lock.
+    db.run("BEGIN; SELECT push.bp_notify(1, 'Hi')");
+    assert_eq!(install(&owner, &[]).wait().success().stdout, said.stdout);
 
-    assert_eq!(restored.run(contents), world.db.run(contents));
-    world.sandbox.apns.recover();
-    world.set("database_url", restored.url());
-    notify_times(&restored, "1", 1);
-    world.drain();
-    assert_eq!(restored.run(PUSH_COUNTS), "sent|3");
+    assert_eq!(db.run("COMMIT; SELECT count(*) FROM push.bp_notification"), "2");
+    assert_eq!(catalog(&db), before);
+    assert_eq!(db.run("SELECT count(*) FROM pg_extension WHERE extname = 'bellpush'"), "0");
+}
+
+#[test]
+fn installs_that_race_in_one_database_and_across_a_new_cluster_all_succeed() {
+    let cluster = Cluster::started();
+    let databases = ["one", "two", "three"].map(|name| {
+        cluster.session().run(&format!("CREATE DATABASE {name}"));
+        cluster.session().run(&format!("ALTER DATABASE {name} SET default_transaction_isolation = serializable"));
+        Database::at(&format!("{}/{name}", cluster.url().rsplit_once('/').unwrap().0))
+    });
+    let owners = databases.each_ref().map(Database::owner_url);
+
+    let racers: Vec<Process> = owners.iter().cycle().take(9).map(|url| install(url, &["--schema", "push"])).collect();
+
+    racers.into_iter().for_each(|racer| drop(racer.wait().success()));
+    for db in &databases {
+        assert_eq!(db.run("SELECT status FROM push.bp_diagnose() WHERE subject = 'privileges'"), "ok");
+    }
+}
+
+#[test]
+fn an_owner_who_may_not_create_roles_is_told_what_to_ask_for() {
+    let cluster = Cluster::started();
+    let db = cluster.database();
+    let owner = db.owner_url();
+    db.run(&format!("ALTER ROLE {} NOCREATEROLE", db.owner()));
+
+    let refused = install(&owner, &[]).wait();
+    assert_eq!((refused.code, catalog(&db)), (Some(1), vec![]));
+    db.run(refused.stderr.split_once("Have an administrator run: ").unwrap().1);
+
+    install(&owner, &[]).wait().success();
+}
+
+#[test]
+fn the_printed_script_runs_in_psql_and_inside_a_migration_which_it_leaves_as_it_was() {
+    let script = install("", &["--print", "--schema", "push"]).wait().success().stdout;
+    let [by_command, by_psql, by_migration] = [(); 3].map(|()| Database::empty());
+    install(&by_command.url(), &["--schema", "push"]).wait().success();
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &script).unwrap();
+    let mut psql = std::process::Command::new(postgres_program("psql"));
+    Process::start(psql.args([&by_psql.url(), "-X", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file.path())).wait().success();
+
+    let settings = "SELECT current_setting('search_path'), current_setting('lock_timeout')";
+    let after = by_migration
+        .run(&format!("BEGIN; SET LOCAL search_path = mine; SET lock_timeout = '7s'; {script} {script} {settings}"));
+    by_migration.run("COMMIT");
+
+    assert_eq!(after, "mine|7s");
+    assert_same(&catalog(&by_psql), &catalog(&by_command));
+    assert_same(&catalog(&by_migration), &catalog(&by_command));
+}
+
+#[test]
+fn the_config_says_where_to_install_and_its_keys_are_not_needed() {
+    let (configured, named) = (Database::empty(), Database::empty());
+    let url = configured.owner_url();
+    let world = World::around(configured, &url);
+    world.set("schema", "push");
+    std::fs::remove_file(world.directory.path().join("AuthKey.p8")).unwrap();
+
+    world.bellpush(&["install"]).success();
+    world.bellpush(&["install", "--database-url", &named.url(), "--schema", "other"]).success();
+
+    let place = "SELECT pronamespace::regnamespace FROM pg_proc WHERE proname = 'bp_notify'";
+    assert_eq!([world.db.run(place), named.run(place)], ["push", "other"]);
+}
+
+#[test]
+fn each_obstacle_to_an_install_is_named_and_nothing_is_left_behind() {
+    let db = Database::empty();
+    let (owner, stranger) = (db.owner_url(), db.url_for("pg_monitor"));
+    let refuses = |url: &str, arguments: &[&str], expected: &str| {
+        let before = catalog(&db);
+        let exit = install(url, arguments).wait();
+        assert_eq!((exit.code, exit.stderr.lines().count()), (Some(1), 1), "{exit:?}");
+        assert_has(&exit.stderr, expected);
+        assert_same(&catalog(&db), &before);
+    };
+
+    for name in ["a'b", "a\"b", "$$", "", &"x".repeat(64)] {
+        refuses(&owner, &["--schema", name], "the schema's name must have 1 to 63 bytes");
+    }
+    refuses(&stranger, &["--schema", "push"], "permission denied for database");
+    refuses("", &[], "DATABASE_URL is not set");
+    db.run("CREATE SCHEMA taken; CREATE TABLE taken.bp_job ()");
+    refuses(&db.url(), &["--schema", "taken"], "\"bp_job\" already exists");
+
+    // CREATE OR REPLACE would keep this function's owner, who could then put any body into it.
+    db.run(
+        "CREATE SCHEMA baited; CREATE FUNCTION baited._bp_quote(value text) RETURNS text RETURN '';
+         ALTER FUNCTION baited._bp_quote OWNER TO pg_monitor",
+    );
+    refuses(&db.url(), &["--schema", "baited"], "baited._bp_quote(text) belongs to pg_monitor");
+
+    install(&owner, &["--schema", "push"]).wait().success();
+    refuses(&db.url(), &[], &format!("belongs to {}. Connect as that role", db.owner()));
+    install(&owner, &["--schema", "second"]).wait().success();
+    refuses(&owner, &[], "several schemas (push, second): choose one with --schema");
 }

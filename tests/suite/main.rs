@@ -1,6 +1,7 @@
 //! Black-box tests: real Postgres, the real binary, and the sandbox. Run them with `./dev test`.
 
 mod arguments;
+mod backup;
 mod broadcasts;
 mod claims;
 mod commands;
@@ -10,26 +11,35 @@ mod delivery;
 mod devices;
 mod digests;
 mod docs;
+mod doctor;
 mod doorbell;
+mod extension;
 mod firefox;
+mod fuzz_sender;
+mod fuzz_sql;
 mod history;
 mod holds;
 mod inbox;
 mod install;
 mod isolation;
 mod lifecycle;
+mod monitoring;
 mod notify;
 mod payloads;
 mod plans;
 mod preferences;
+mod privileges;
 mod replies;
 mod retries;
 mod scheduling;
 mod types;
+mod upgrade;
+mod urls;
 
 mod prelude {
     pub use bellpush_tests::PATIENCE;
-    pub use bellpush_tests::database::{Database, Session, lit};
+    pub use bellpush_tests::catalog::{assert_same, catalog};
+    pub use bellpush_tests::database::{Database, Session, install, lit};
     pub use bellpush_tests::sandbox::{Device, Fate, Reply};
     pub use bellpush_tests::world::{World, binary};
     pub use serde_json::{Value, json};
@@ -43,7 +53,7 @@ mod prelude {
 
     /// For tests of the SQL alone: the provider `custom`, and users 1 to `users`, each with these many devices.
     pub fn queue_with(users: usize, devices: usize) -> Database {
-        let db = Database::with_extension();
+        let db = Database::installed();
         db.run(&format!(
             "SELECT bp_add_provider('custom');
              SELECT count(bp_register_device(u, 'custom', 'token-' || u || '-' || d))

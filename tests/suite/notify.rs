@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 #[test]
 fn a_user_id_of_any_usual_type_is_stored_as_its_text() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("CREATE DOMAIN account AS bigint; CREATE DOMAIN staff AS account");
     let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
     let ids = [
@@ -40,7 +40,7 @@ fn a_null_argument_means_its_default() {
 
 #[test]
 fn a_push_with_nowhere_to_go_is_recorded_and_makes_no_job() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("SELECT bp_register_device(1, 'fcm', 'token')");
     assert_eq!(
         db.json("SELECT bp_notify(1, 'Hi', channels => '{push,push}')")["deliveries"],

@@ -116,7 +116,7 @@ fn a_skipped_hosts_backlog_is_moved_aside_once_and_comes_back_in_order() {
 
 #[test]
 fn a_large_inbox_costs_no_more_than_a_small_one() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run("SELECT bp_notify_many(ARRAY(SELECT generate_series(1, 5000)), 'Hi', channels => '{inApp}')");
     db.run(
         "SELECT bp_notify_many(ARRAY(SELECT generate_series(1, 10000)), 'Hi', type => 'moved', channels => '{inApp}')",

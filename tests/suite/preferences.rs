@@ -14,7 +14,7 @@ pub fn quiet_now(user: &str) -> String {
 
 #[test]
 fn a_profile_is_merged_cleaned_and_null_removes_a_key() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     assert_eq!(db.run("SELECT bp_get_user(1) IS NULL"), "t");
     for changes in [
         json!({ "email": " ann@example.com\n", "phone": "+44 (0)20 7946-0958", "locale": "pt_BR", "data": { "name": "Ann", "plan": "free", "tags": [null] } }),
@@ -30,7 +30,7 @@ fn a_profile_is_merged_cleaned_and_null_removes_a_key() {
 
 #[test]
 fn every_real_time_zone_is_accepted_and_no_lookalike() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let areas =
         "^(Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)/|^UTC$|^Etc/(UTC|GMT[+-][1-9])";
     let accepted = db.number(&format!("SELECT count(bp_set_user(1, jsonb_build_object('timeZone', name))) FROM pg_timezone_names WHERE name ~ '{areas}'"));
@@ -94,7 +94,7 @@ fn off_wins_then_on_then_the_types_default_in_every_combination_and_critical_ign
 
 #[test]
 fn the_settings_screen_lists_defined_types_and_those_the_user_has_chosen_for() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     define_type(&db, "security", json!({ "label": "Security", "critical": true, "channels": ["push"] }));
     db.run("SELECT bp_set_preference(1, 'tips', 'push', false), bp_set_preference(1, '*', 'email', false), bp_set_preference(2, 'theirs', '*', true)");
     assert_eq!(
@@ -160,7 +160,7 @@ fn quiet_hours_apply_to_what_is_already_queued_and_clearing_them_lets_it_go() {
 /// New York's clocks go from 02:00 to 03:00 on 8 March 2026, and from 02:00 to 01:00 on 1 November.
 #[test]
 fn quiet_hours_are_right_across_midnight_and_both_daylight_saving_changes() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     for (from, to, moment, ends) in [
         ("22:00", "07:00", "2026-01-10 21:59-05", None),
         ("22:00", "07:00", "2026-01-10 22:00-05", Some("2026-01-11 07:00-05")),

@@ -51,7 +51,7 @@ fn the_default_waits_grow_until_the_fifth_failure_is_dead_and_a_redrive_sends_it
 
 #[test]
 fn each_built_in_policy_has_its_documented_waits_and_jitter() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     for (policy, attempts, seconds, jitter) in [
         ("default", 5, &[30, 120, 480, 1920, 3600, 3600][..], 0.2),
         ("once", 1, &[], 0.0),

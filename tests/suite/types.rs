@@ -34,7 +34,7 @@ fn a_types_retry_policy_wins_over_its_providers() {
 
 #[test]
 fn each_field_comes_from_the_most_exact_locale_that_has_it() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     let content = json!({ "default": { "title": "Hello", "body": "Body", "url": "/u" }, "pt": { "title": "Olá", "body": "Corpo" }, "pt_BR": { "title": "Oi" } });
     define_type(&db, "t", json!({ "content": content }));
     for (locale, expected) in [
@@ -52,7 +52,7 @@ fn each_field_comes_from_the_most_exact_locale_that_has_it() {
 
 #[test]
 fn a_template_is_expanded_once_and_its_values_are_escaped_where_they_land() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     db.run(r#"SELECT bp_set_user(1, '{"email": "secret@example.com", "data": {"name": "Ann"}}')"#);
     let data = json!({ "a": r"{{user.email}} \1 & %s", "n": 1.50, "list": ["x", "y"], "empty": "", "base": "https://x.example/a?b=1", "part": "../é &?#" });
     for (field, template, expected) in [
@@ -76,7 +76,7 @@ fn a_template_is_expanded_once_and_its_values_are_escaped_where_they_land() {
 
 #[test]
 fn any_value_comes_out_of_a_template_as_it_went_in_up_to_the_fields_limit() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     define_type(&db, "t", json!({ "content": { "default": { "title": "<{{data.a}}|{{data.b}}>" } } }));
     let mut random = fastrand::Rng::with_seed(6);
     for _ in 0..100 {
@@ -92,7 +92,7 @@ fn any_value_comes_out_of_a_template_as_it_went_in_up_to_the_fields_limit() {
 
 #[test]
 fn a_bad_definition_is_refused_whole_naming_the_path_at_fault() {
-    let db = Database::with_extension();
+    let db = Database::installed();
     define_type(&db, "t", json!({ "label": "Good" }));
     let titled = |title: &str| json!({ "content": { "default": { "title": title } } });
     for (definition, path, text) in [

@@ -1,12 +1,15 @@
 //! TLS and HTTP for a stand-in.
 
+use std::convert::Infallible;
+use std::io::Write;
 use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use anyhow::Result;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::service::service_fn;
 use hyper::{Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -61,11 +64,26 @@ async fn serve<R: Rules>(socket: TcpStream, ssl: Ssl, connection: usize, service
             _ = orders.changed() => {}
             _ = &mut serving => return Ok(()),
         }
-        if *orders.borrow() == Order::Freeze {
-            tokio::io::copy(&mut TcpStream::from_std(raw)?, &mut tokio::io::sink()).await?;
-            return Ok(());
+        let order = *orders.borrow();
+        match order {
+            Order::GoAway => serving.as_mut().graceful_shutdown(),
+            Order::Garble => return Ok((&raw).write_all(&crate::random_bytes(512))?),
+            Order::Freeze => {
+                tokio::io::copy(&mut TcpStream::from_std(raw)?, &mut tokio::io::sink()).await?;
+                return Ok(());
+            }
         }
-        serving.as_mut().graceful_shutdown();
+    }
+}
+
+struct Endless;
+
+impl Body for Endless {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(&[b'['; 16384])))))
     }
 }
 
@@ -73,7 +91,7 @@ async fn answer<R: Rules>(
     request: hyper::Request<Incoming>,
     connection: usize,
     service: Service<R>,
-) -> Result<Response<Full<Bytes>>, h2::Error> {
+) -> Result<Response<Either<Full<Bytes>, Endless>>, h2::Error> {
     let (head, body) = request.into_parts();
     let mut request = Request {
         body: body.collect().await.map_err(|_| h2::Reason::CANCEL)?.to_bytes().into(),
@@ -103,8 +121,8 @@ async fn answer<R: Rules>(
             .clone()
             .map_or_else(|refusal| refusal, |acceptance| ledger.scripted(&request.device).unwrap_or(acceptance));
         request.fate = match reply {
-            Reply::Http { status: 200..=299, .. } => Fate::Accepted,
-            Reply::Http { status, .. } => Fate::Refused(status),
+            Reply::Http { status: 200..=299, .. } | Reply::Endless(200..=299) => Fate::Accepted,
+            Reply::Http { status, .. } | Reply::Endless(status) => Fate::Refused(status),
             Reply::Stall => Fate::Stalled,
             Reply::Reset | Reply::RefuseStream => Fate::Reset,
         };
@@ -121,8 +139,9 @@ async fn answer<R: Rules>(
         Reply::Http { status, headers, body } => {
             let response =
                 headers.into_iter().fold(Response::builder(), |response, (name, value)| response.header(name, value));
-            Ok(response.status(status).body(body.into()).unwrap())
+            Ok(response.status(status).body(Either::Left(body.into())).unwrap())
         }
+        Reply::Endless(status) => Ok(Response::builder().status(status).body(Either::Right(Endless)).unwrap()),
         Reply::RefuseStream => Err(h2::Reason::REFUSED_STREAM.into()),
         Reply::Reset | Reply::Stall => Err(h2::Reason::INTERNAL_ERROR.into()),
     }

@@ -25,6 +25,8 @@ pub enum Reply {
         headers: Vec<(&'static str, String)>,
         body: Vec<u8>,
     },
+    /// This status, and a body that never ends.
+    Endless(u16),
     /// No answer until [`Service::recover`], and then acceptance.
     Stall,
     /// RST_STREAM with INTERNAL_ERROR: it may have been processed.
@@ -105,6 +107,7 @@ impl Ledger {
 pub(super) enum Order {
     GoAway,
     Freeze,
+    Garble,
 }
 
 pub struct Service<R> {
@@ -170,6 +173,12 @@ impl<R: Rules> Service<R> {
         self.recoveries.send_replace(());
     }
 
+    /// Undoes [`Self::always`], and accepts what was stalled. Each device keeps its own script.
+    pub fn resume(&self) {
+        self.ledger.get().always.remove("");
+        self.recoveries.send_replace(());
+    }
+
     /// For the connections made from now on.
     pub fn limit_streams(&self, streams: u32) {
         self.ledger.get().max_streams = Some(streams);
@@ -182,6 +191,11 @@ impl<R: Rules> Service<R> {
     /// Sends GOAWAY on every open connection, and finishes its streams.
     pub fn go_away(&self) {
         self.orders.send_replace(Order::GoAway);
+    }
+
+    /// Writes noise into every open connection, beneath its TLS, and cuts it.
+    pub fn garble_connections(&self) {
+        self.orders.send_replace(Order::Garble);
     }
 
     /// Leaves every open connection open, and never answers on it again, as when a NAT forgets it.

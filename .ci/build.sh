@@ -1,0 +1,115 @@
+# shellcheck shell=bash
+# Part of ./dev: builds the extension, the sender and their packages.
+
+version() { grep -oPm1 '^version = "\K[^"]+' Cargo.toml; }
+
+# Prints a checksum of these files and directories.
+checksum() { find "$@" -path extension/sql -prune -o -type f -exec cksum {} + | sort | cksum; }
+
+# pgrx is built apart from the sender, and for each Postgres, so that none makes another rebuild.
+extension_cargo() { CARGO_TARGET_DIR=$CARGO_TARGET_DIR/pg$PG cargo "$@"; }
+
+# Builds the extension of the current directory into $1/lib and $1/extension. The other arguments are for cargo-pgrx.
+package_extension() {
+    local out=$1
+    shift
+    need_pgrx
+    rm -rf "$out"
+    quietly extension_cargo pgrx package --package bellpush-pg --pg-config "$PG_BIN/pg_config" --out-dir "$out/tree" "$@"
+    mv "$out/tree$("$PG_BIN/pg_config" --sharedir)/extension" "$out/"
+    install -D --target-directory "$out/lib" "$out/tree$("$PG_BIN/pg_config" --pkglibdir)/bellpush.so"
+    rm -r "$out/tree"
+}
+
+# Sets EXTENSION to a directory as package_extension leaves it.
+build_extension() {
+    EXTENSION=$PWD/target/pg$PG/built
+    local sources
+    sources=$(checksum sql extension Cargo.toml)
+    [[ -f $EXTENSION/sources && $(<"$EXTENSION/sources") == "$sources" ]] && return
+    say "Building the extension for Postgres $PG (about 2 minutes the first time)"
+    package_extension "$EXTENSION" --debug
+    echo "$sources" >"$EXTENSION/sources"
+}
+
+# The sender that the demo and the tests run.
+build_debug() {
+    say "Building the sender and the sandbox (about 3 minutes the first time)"
+    quietly cargo build --locked --all-targets
+}
+
+# For the upgrade tests: a copy of this checkout, made into the release that might follow it. Sets NEXT to a
+# directory with its sender and, if $1 is "extension", its extension's scripts.
+build_next() {
+    NEXT=$PWD/target/next-$1-$PG
+    local sources next
+    sources=$(checksum sql extension sender tests/next Cargo.toml Cargo.lock)
+    [[ -f $NEXT/sources && $(<"$NEXT/sources") == "$sources" ]] && return
+    next=$(version | awk -F. '{ print $1 "." $2 + 1 ".0" }')
+    say "Building a made-up version $next, to upgrade to"
+    rm -rf "$NEXT" target/next
+    mkdir -p "$NEXT" target/next
+    cp -r Cargo.toml Cargo.lock extension sender sql tests target/next
+    cp -r tests/next/. target/next/sql
+    (
+        cd target/next || exit
+        sed -i "s/^version = .*/version = \"$next\"/" Cargo.toml
+        quietly cargo build --bin bellpush
+        cp "$CARGO_TARGET_DIR/debug/bellpush" "$NEXT"
+        [[ $1 != extension ]] || package_extension "$NEXT/built" --debug
+    )
+    echo "$sources" >"$NEXT/sources"
+}
+
+# Makes $DIST/NAME_VERSION_ARCH.deb of the tree $2, which holds the program or library $3.
+make_deb() {
+    local name=$1 tree=$2 binary=$3 summary=$4 depends=$5 libraries
+    libraries=$(cd "$tree/.." && mkdir -p debian && touch debian/control && dpkg-shlibdeps -O "$tree/$binary" 2>/dev/null)
+    install -Dm644 LICENSE "$tree/usr/share/doc/$name/copyright"
+    install -Dm644 /dev/stdin "$tree/DEBIAN/control" <<END
+Package: $name
+Version: $(version)
+Architecture: $(dpkg --print-architecture)
+Maintainer: The Bellpush project
+Section: database
+Priority: optional
+Depends: ${libraries#*=}, $depends
+Description: $summary
+END
+    quietly dpkg-deb --root-owner-group --build "$tree" "$DIST"
+}
+
+# Makes $DIST/$1.tar.gz, of a directory of that name with the other arguments in it.
+make_tarball() {
+    local name
+    name=$1-$(version)-linux-$(uname -m)
+    shift
+    mkdir "$STAGE/$name"
+    cp -r "$@" LICENSE "$STAGE/$name"
+    tar --directory "$STAGE" --owner 0 --group 0 --create --gzip --file "$DIST/$name.tar.gz" "$name"
+}
+
+build_packages() {
+    DIST=$PWD/target/dist STAGE=$PWD/target/stage
+    need_packages dpkg-dev
+    rm -rf "$STAGE"
+    mkdir -p "$DIST" "$STAGE"
+    umask 022
+
+    say "Building the sender for release (about 4 minutes the first time)"
+    quietly cargo build --locked --release --package bellpush
+    install -D --target-directory "$STAGE/sender/usr/bin" target/release/bellpush
+    install -Dm644 --target-directory "$STAGE/sender/usr/lib/systemd/system" sender/packaging/bellpush.service
+    install -D --target-directory "$STAGE/sender/DEBIAN" sender/packaging/{postinst,prerm}
+    make_deb bellpush "$STAGE/sender" usr/bin/bellpush "sends the push notifications that Postgres has queued" \
+        "adduser, ca-certificates"
+    make_tarball bellpush target/release/bellpush sender/packaging/bellpush.service
+
+    say "Building the extension for release, for Postgres $PG (about 3 minutes the first time)"
+    package_extension "$STAGE/built"
+    install -Dm644 --target-directory "$STAGE/extension/usr/lib/postgresql/$PG/lib" "$STAGE"/built/lib/*
+    install -Dm644 --target-directory "$STAGE/extension/usr/share/postgresql/$PG/extension" "$STAGE"/built/extension/*
+    make_deb "postgresql-$PG-bellpush" "$STAGE/extension" "usr/lib/postgresql/$PG/lib/bellpush.so" \
+        "send push notifications from Postgres with SELECT bp_notify(...)" "postgresql-$PG"
+    make_tarball "postgresql-$PG-bellpush" "$STAGE"/built/{lib,extension}
+}

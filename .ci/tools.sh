@@ -1,0 +1,142 @@
+# shellcheck shell=bash
+# Part of ./dev: finds or installs each tool that it needs.
+
+readonly PGRX_VERSION=0.18.1
+readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 pg@8.16.3)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+refresh_apt() {
+    [[ ${apt_is_fresh:-} ]] && return
+    command -v apt-get >/dev/null || die "this script installs packages with apt-get, so it needs Debian or Ubuntu"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "packages are missing: run this as root, or install sudo"
+        sudo true
+    fi
+    say "Updating the package lists"
+    # One unreachable third-party source must not stop us: a package that is really missing fails below.
+    as_root apt-get update -qq >&2 || true
+    apt_is_fresh=1
+}
+
+need_packages() {
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    refresh_apt
+    say "Installing ${missing[*]}"
+    quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+need_compiler() {
+    command -v cargo >/dev/null || die "Rust is missing: install it with rustup, then run this again"
+    need_packages build-essential pkg-config libssl-dev
+}
+
+apt_offers() {
+    refresh_apt
+    [[ $(apt-cache policy "$1") == *Candidate:\ [0-9]* ]]
+}
+
+# Makes $1 an environment with these packages from conda-forge.
+conda_create() {
+    local home=$1
+    shift
+    command -v micromamba >/dev/null || die "apt does not offer $*: install micromamba, and it will come from conda-forge"
+    quietly micromamba create --yes --root-prefix "$CACHE/mamba" --prefix "$home" --override-channels --channel conda-forge "$@"
+}
+
+# Sets PG_BIN for the major version $PG. Without one, that is the newest installed, or else the distribution's.
+need_postgres() {
+    need_compiler
+    if [[ -z ${PG:-} ]]; then
+        for PG in 18 17 16 15 14 ''; do
+            [[ -x /usr/lib/postgresql/$PG/bin/postgres ]] && break
+        done
+    fi
+    if [[ -z $PG ]]; then
+        refresh_apt
+        PG=$(apt-cache depends postgresql | grep -oPm1 'postgresql-\K1[4-8]') || die "apt offers no Postgres from 14 to 18"
+    fi
+
+    PG_BIN=/usr/lib/postgresql/$PG/bin
+    local conda=$CACHE/postgres-$PG
+    if [[ -x $PG_BIN/postgres ]] || { [[ ! -x $conda/bin/postgres ]] && apt_offers "postgresql-$PG"; }; then
+        need_packages "postgresql-$PG" "postgresql-server-dev-$PG"
+    else
+        PG_BIN=$conda/bin
+        [[ -x $PG_BIN/postgres ]] || { say "Installing Postgres $PG into $CACHE" && conda_create "$conda" "postgresql=$PG"; }
+        # For the user postgres.
+        need_packages postgresql-common
+    fi
+    need_packages libclang-dev openssl
+    export PGRX_PG_CONFIG_PATH=$PG_BIN/pg_config
+}
+
+postgres_is_from_apt() { [[ $PG_BIN == /usr/lib/* ]]; }
+
+need_pgrx() {
+    local home=$CACHE/cargo-pgrx-$PGRX_VERSION
+    if [[ ! -x $home/bin/cargo-pgrx ]]; then
+        say "Building cargo-pgrx $PGRX_VERSION into $CACHE (once; about 3 minutes on two cores)"
+        quietly env -u CARGO_TARGET_DIR cargo install cargo-pgrx --version "=$PGRX_VERSION" --locked --debug --root "$home"
+    fi
+    PATH=$home/bin:$PATH
+}
+
+need_js_tools() {
+    command -v npm >/dev/null || need_packages npm
+    local home
+    home=$CACHE/js-$(cksum <<<"${JS_TOOLS[*]}" | cut -d' ' -f1)
+    if [[ ! -x $home/node_modules/.bin/tsc ]]; then
+        say "Installing ${JS_TOOLS[*]} into $CACHE"
+        quietly npm install --prefix "$home" "${JS_TOOLS[@]}"
+    fi
+    PATH=$home/node_modules/.bin:$PATH
+    export NODE_PATH=$home/node_modules
+}
+
+need_linters() {
+    need_packages shellcheck
+    need_js_tools
+    (cargo clippy --version && cargo fmt --version) &>/dev/null || quietly rustup component add clippy rustfmt
+}
+
+# Unpacked, because installing its package would start a Prometheus server.
+need_promtool() {
+    local home=$CACHE/prometheus
+    if [[ ! -x $home/usr/bin/promtool ]]; then
+        refresh_apt
+        say "Unpacking promtool into $CACHE"
+        mkdir -p "$home"
+        (cd "$home" && quietly apt-get download prometheus && { apt-get download promtool &>/dev/null || true; } &&
+            for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
+    fi
+    PATH=$home/usr/bin:$PATH
+}
+
+need_cargo_deny() {
+    local home=$CACHE/cargo-deny
+    if [[ ! -x $home/bin/cargo-deny ]]; then
+        say "Installing cargo-deny into $CACHE"
+        if command -v micromamba >/dev/null; then
+            conda_create "$home" cargo-deny
+        else
+            quietly env -u CARGO_TARGET_DIR cargo install cargo-deny --locked --debug --root "$home"
+        fi
+    fi
+    PATH=$PATH:$home/bin
+}
+
+need_test_peers() {
+    need_packages pgbouncer python3-psycopg
+    ! postgres_is_from_apt || need_packages "postgresql-$PG-plpgsql-check"
+    need_js_tools
+    need_promtool
+    command -v firefox-esr >/dev/null || command -v firefox >/dev/null && return
+    if apt_offers firefox-esr; then need_packages firefox-esr; else need_packages firefox; fi
+}

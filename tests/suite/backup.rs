@@ -1,0 +1,112 @@
+//! `pg_dump`, and a restore into a new cluster.
+
+use bellpush_tests::cluster::{Cluster, postgres_program};
+use bellpush_tests::database::is_plain;
+use bellpush_tests::process::Process;
+
+use crate::prelude::*;
+use crate::privileges::{grant_by_default, rights};
+
+const CONTENTS: &str = "
+    SELECT relname, query_to_xml(format('SELECT %s FROM %I t ORDER BY 1', CASE relkind WHEN 'S' THEN '(last_value, is_called)' ELSE 't::text' END, relname), false, true, '')
+    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') ORDER BY 1";
+
+/// A row in every table that can have one, and four pushes still to go to the phone.
+fn busy_world() -> (World, Device) {
+    let world = World::default();
+    let phone = world.register(1, world.sandbox.apns.iphone());
+    phone.script([Reply::new(200, "")]);
+    phone.always(reason(403, "InvalidProviderToken"));
+    world.db.run(
+        r#"SELECT bp_define_retry_policy('default', 9, '{1 s}'), bp_set('wake', 'off'), bp_set_user(1, '{"locale": "de"}');
+           SELECT bp_define_type('chat', '{"digest": {"window": "1 h"}}'), bp_define_type('rare', '{"throttle": {"limit": 1, "window": "1 h"}}');
+           SELECT bp_set_preference(1, 'ads', 'push', false), bp_subscribe(1, 'news');
+           SELECT count(bp_notify(2, 'Many', channels => '{inApp}')) FROM generate_series(1, 1200);
+           UPDATE _bp_count SET hour = hour - interval '1 hour';
+           GRANT EXECUTE ON FUNCTION bp_status TO pg_monitor; GRANT SELECT ON bp_stat TO pg_monitor; GRANT SELECT (token) ON bp_device TO pg_monitor;
+           REVOKE EXECUTE ON FUNCTION bp_forget_user FROM bellpush_app"#,
+    );
+    for _ in 0..2 {
+        notify_times(&world.db, "1", 1);
+        world.drain();
+    }
+    world.db.run(
+        r#"SELECT bp_notify(1, 'Digested', type => 'chat'), bp_notify(1, 'Later', send_at => now() + '1 h');
+           SELECT bp_notify(3, 'Throttled', type => 'rare', channels => '{inApp}') FROM generate_series(1, 2);
+           SELECT bp_broadcast_to('{1}'::int[], 'Listed'), bp_broadcast('nobody', 'Spared', options => '{"exclude": ["1"]}');
+           INSERT INTO _bp_inbox_tally VALUES ('4', 'default', 'read', 0)"#,
+    );
+    let empty = world.db.table(CONTENTS).into_iter().filter(|row| row[1].trim().is_empty()).map(|row| row[0].clone());
+    assert_eq!(empty.collect::<Vec<_>>(), ["_bp_key_lock"]);
+    (world, phone)
+}
+
+fn run(world: &World, program: &str, arguments: &[&str]) {
+    assert_eq!(Process::start(world.program(postgres_program(program)).args(arguments)).wait().success().stderr, "");
+}
+
+fn all_comes_back(dump: &[&str], restore: impl Fn(&World, &str)) {
+    let (world, phone) = busy_world();
+    let cursor = world.db.run("SELECT cursor FROM bp_inbox_changes()");
+    run(&world, "pg_dump", &[dump, &["--file=dump", &world.db.url()]].concat());
+    let cluster = Cluster::started();
+    let restored = cluster.database();
+    if is_plain() {
+        // A dump of one database has no roles. CREATE EXTENSION makes them again.
+        restored.run(&format!(
+            "CREATE ROLE bellpush_app; CREATE ROLE bellpush_sender; CREATE ROLE bellpush_monitor; CREATE ROLE bellpush_admin; CREATE ROLE {}",
+            world.db.owner()
+        ));
+    }
+
+    restore(&world, &restored.url());
+
+    assert_eq!(restored.run(CONTENTS), world.db.run(CONTENTS));
+    assert_same(&catalog(&restored), &catalog(&world.db));
+    assert_eq!(rights(&restored, "pg_monitor"), "bp_device bp_stat bp_status tokens");
+    assert_eq!(restored.run("SELECT max_attempts FROM bp_retry_policy WHERE name = 'default'"), "9");
+
+    // The old cluster's transaction ids mean nothing here, so the feed starts anew, and stays quiet as they come round.
+    let start = restored.table(&format!("SELECT change, cursor FROM bp_inbox_changes('{cursor}')")).remove(1);
+    assert_eq!(start[0], "start");
+    restored.run("UPDATE _bp_inbox_change SET xid = pg_current_xact_id()");
+    assert_eq!(restored.run(&format!("SELECT change FROM bp_inbox_changes('{}')", start[1])), "");
+
+    world.sandbox.apns.recover();
+    world.set("database_url", restored.url_for("bellpush_sender"));
+    restored.run(TIME_PASSES);
+    notify_times(&restored, "1", 1);
+    world.drain();
+    assert_eq!(restored.run(PUSH_COUNTS), "sent|6");
+    assert_eq!(phone.fates().iter().filter(|fate| **fate == Fate::Accepted).count(), 6);
+}
+
+#[test]
+fn a_plain_dump_brings_back_every_row_sequence_policy_and_grant_and_queued_work_goes_out() {
+    all_comes_back(&[], |world, url| run(world, "psql", &[url, "-X", "-v", "ON_ERROR_STOP=1", "--file=dump"]));
+}
+
+#[test]
+fn a_parallel_dump_brings_back_every_row_sequence_policy_and_grant_and_queued_work_goes_out() {
+    all_comes_back(&["--format=directory", "--jobs=4"], |world, url| {
+        run(world, "pg_restore", &["--jobs=4", "--dbname", url, "dump"]);
+    });
+}
+
+#[test]
+fn after_a_restore_that_drops_privileges_a_reset_puts_them_right() {
+    let world = World::default();
+    let restored = Database::empty();
+    let anon = format!("anon_{}", restored.name);
+    restored.run(&format!("CREATE ROLE {anon}"));
+    grant_by_default(&restored, &anon);
+    run(&world, "pg_dump", &["--format=custom", "--file=dump", &world.db.url()]);
+    run(&world, "pg_restore", &["--no-owner", "--no-privileges", "--dbname", &restored.url(), "dump"]);
+    let faults = "SELECT count(*) FROM bp_diagnose() WHERE status = 'fail'";
+    assert_eq!(restored.run(faults), if is_plain() { "2" } else { "0" });
+
+    restored.run("SELECT bp_reset_privileges()");
+
+    assert_eq!([restored.run(faults), rights(&restored, &anon)], ["0", ""]);
+    assert_same(&catalog(&restored), &catalog(&world.db));
+}
