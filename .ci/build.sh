@@ -41,7 +41,8 @@ build_debug() {
 # For the upgrade tests: a copy of this checkout, made into the release that might follow it. Sets NEXT to a
 # directory with its sender and, if $1 is "extension", its extension's scripts.
 build_next() {
-    NEXT=$PWD/target/next-$1-$PG
+    NEXT=$PWD/target/next-$1
+    [[ $1 != extension ]] || NEXT+=-$PG
     local sources next
     sources=$(checksum sql extension sender tests/next Cargo.toml Cargo.lock)
     [[ -f $NEXT/sources && $(<"$NEXT/sources") == "$sources" ]] && return

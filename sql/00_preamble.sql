@@ -28,19 +28,20 @@ $$;
 
 -- An upgrade takes all its locks first, and lets go of them all whenever one is not to be had. It never
 -- holds one for as long as Postgres waits before it looks for a deadlock, so no caller is failed for it.
+-- It starts with the table that _bp_pass_gate takes, after which the others come free however busy they were.
 DO $$
 DECLARE
     wanted CONSTANT regclass[] := ARRAY(
         SELECT c.oid::regclass FROM pg_class c
         WHERE c.relnamespace = '@extschema@'::regnamespace AND c.relname ~ '^_?bp_' AND c.relkind IN ('r', 'v')
           AND c.relowner = (SELECT l.relowner FROM pg_class l WHERE l.oid = '@extschema@._bp_migration'::regclass)
-        ORDER BY c.relname <> 'bp_notification', c.relkind, c.oid);
+        ORDER BY c.relname <> 'bp_type', c.relkind, c.oid);
     relation regclass;
     deadline timestamptz;
 BEGIN
-    FOR attempt IN 1..20 LOOP
+    FOR attempt IN 1..10 LOOP
         BEGIN
-            deadline := clock_timestamp() + interval '300 ms';
+            deadline := clock_timestamp() + interval '700 ms';
             FOREACH relation IN ARRAY wanted LOOP
                 PERFORM set_config('lock_timeout', greatest(1, ceil(1000 * extract(epoch FROM deadline - clock_timestamp())))::text, true);
                 EXECUTE format('LOCK TABLE %s', relation);
@@ -48,7 +49,7 @@ BEGIN
             SET LOCAL lock_timeout = '5s';
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            PERFORM pg_sleep(0.2::float8);
+            PERFORM pg_sleep(0.3::float8);
         END;
     END LOOP;
     RAISE lock_not_available USING

@@ -103,6 +103,14 @@ BEGIN
 END
 $$;
 
+-- Waits for an upgrade while we hold nothing else that it needs. The gate is bp_type, which bp_notify reads first anyway.
+CREATE OR REPLACE FUNCTION @extschema@._bp_pass_gate() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK TABLE @extschema@.bp_type IN ACCESS SHARE MODE;
+END
+$$;
+
 -- A user id as it is stored. Callers pass format('%s', user_id), because a cast to text could be
 -- one that the user wrote, and would then run as the owner.
 CREATE OR REPLACE FUNCTION @extschema@._bp_user_id(printed text, of_type regtype) RETURNS text
@@ -110,6 +118,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     base pg_type;
 BEGIN
+    -- Every call about a user comes here before it touches another table.
+    PERFORM @extschema@._bp_pass_gate();
     IF printed = '' OR of_type IN ('text'::regtype, 'integer'::regtype, 'bigint'::regtype, 'uuid'::regtype) THEN
         RETURN @extschema@._bp_key('user_id', printed);
     END IF;

@@ -249,6 +249,7 @@ BEGIN
         PERFORM @extschema@._bp_fail('invalid', 'visibility_timeout',
             format('visibility_timeout cannot be %s', visibility_timeout), 'Use an interval above zero, up to 1 day.');
     END IF;
+    PERFORM @extschema@._bp_pass_gate();
     SELECT p.* INTO known FROM @extschema@.bp_provider p WHERE p.key = provider;
     IF NOT FOUND THEN
         PERFORM @extschema@._bp_fail('not_found', 'provider',

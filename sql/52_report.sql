@@ -190,6 +190,7 @@ BEGIN
         PERFORM @extschema@._bp_fail('invalid', 'results', 'results must be a JSON array',
             'Pass [{"deliveryId": "…", "claim": "…", "outcome": "sent"}, …].');
     END IF;
+    PERFORM @extschema@._bp_pass_gate();
     parsed := @extschema@._bp_read_results(results);
     SELECT a.admitted, a.again INTO admitted, again FROM @extschema@._bp_admit_results(parsed.usable) a;
 

@@ -148,7 +148,15 @@ CREATE TABLE @extschema@.bp_stat (
 
 -- Counts on their way to bp_stat. Writers only append, so none waits for another, and a count that
 -- commits late is still there for the next rollup.
-CREATE TABLE @extschema@._bp_count (LIKE @extschema@.bp_stat);
+CREATE TABLE @extschema@._bp_count (
+    hour        timestamptz NOT NULL,
+    type        text NOT NULL,
+    channel     text NOT NULL,
+    provider    text NOT NULL,
+    status      text NOT NULL,
+    deliveries  bigint NOT NULL,
+    total_delay interval NOT NULL
+);
 
 -- The last hour whose maintenance was queued. One row at most.
 CREATE TABLE @extschema@._bp_maintained (hour timestamptz PRIMARY KEY);

@@ -202,7 +202,7 @@ fn a_broadcast_whose_sender_is_killed_in_the_middle_of_a_chunk_reaches_each_user
     phones(&world, 2500);
     // Holds the third chunk open, half written, for as long as the gate is shut.
     world.db.run(
-        "CREATE TABLE gate (); INSERT INTO gate DEFAULT VALUES;
+        "CREATE TABLE gate (); INSERT INTO gate DEFAULT VALUES; GRANT SELECT ON gate TO PUBLIC;
          CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
          BEGIN WHILE EXISTS (SELECT FROM public.gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NEW; END $$;
          CREATE TRIGGER stall AFTER INSERT ON bp_notification FOR EACH ROW WHEN (NEW.id = 2200) EXECUTE FUNCTION stall()",

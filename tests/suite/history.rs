@@ -89,7 +89,7 @@ fn four_senders_roll_up_each_hour_once_and_catch_up_on_those_they_missed() {
         db.run("CREATE TABLE IF NOT EXISTS stash (LIKE _bp_count); WITH c AS (DELETE FROM _bp_count RETURNING *) INSERT INTO stash TABLE c");
     }
     db.run(
-        "INSERT INTO _bp_count TABLE stash; CREATE TABLE ran (key text);
+        "INSERT INTO _bp_count TABLE stash; CREATE TABLE ran (key text); GRANT INSERT ON ran TO PUBLIC;
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO public.ran VALUES (OLD.key); RETURN NULL; END $$;
          CREATE TRIGGER note AFTER DELETE ON bp_job FOR EACH ROW WHEN (OLD.kind = 'rollup') EXECUTE FUNCTION note()",
     );

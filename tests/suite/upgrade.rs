@@ -39,20 +39,26 @@ fn with_data_callers_and_a_sender_at_work_nothing_fails_or_is_lost_and_the_catal
     let world = World::default();
     let phone = world.register(1, world.sandbox.apns.iphone());
     world.db.run("SELECT bp_notify(1, 'Later', send_at => now() + '1 h'), bp_define_retry_policy('mine', 3, '{1 s}')");
+    world.db.run("SELECT bp_register_device(2, 'apns', 'abcd')");
     let sender = world.sender();
     let (url, upgraded) = (world.db.url_for("bellpush_app"), AtomicBool::new(false));
 
     let calls: usize = std::thread::scope(|scope| {
-        let caller = || {
+        let caller = |statements: &str| {
             let session = Session::open(&url);
-            let call =
-                || session.run("BEGIN; SELECT bp_unread_count(1); SELECT bp_notify(1, 'Hi'), pg_sleep(0.01); COMMIT");
+            let call = || session.run(&format!("BEGIN; {statements}; SELECT pg_sleep(0.01); COMMIT"));
             let before = (0..3000).take_while(|_| !upgraded.load(Relaxed)).inspect(|_| drop(call())).count();
             // Past the upgrade, with the plans that it cached before.
             call();
             before + 1
         };
-        let callers = [scope.spawn(caller), scope.spawn(caller)];
+        // They take Bellpush's tables in different orders.
+        let callers = [
+            "SELECT bp_unread_count(1); SELECT pg_sleep(0.01); SELECT bp_notify(1, 'Hi')",
+            "SELECT bp_notify(1, 'Hi'); SELECT pg_sleep(0.01); SELECT bp_unread_count(1), bp_inbox(1)",
+            "SELECT bp_register_device(2, 'apns', 'abcd'), bp_set_user(2, '{}'); SELECT bp_notify(1, 'Hi')",
+        ]
+        .map(|statements| scope.spawn(move || caller(statements)));
         phone.wait_for(20, Fate::Accepted);
         let result = upgrade(&world.db);
         upgraded.store(true, Relaxed);
@@ -65,7 +71,7 @@ fn with_data_callers_and_a_sender_at_work_nothing_fails_or_is_lost_and_the_catal
     assert_eq!(phone.requests().len(), calls + 1);
     sender.terminate().success();
     let kept = "SELECT bp_version() ->> 'version', _bp_counted(), (SELECT max_attempts FROM bp_retry_policy WHERE name = 'mine')";
-    assert_eq!(world.db.run(kept), format!("{}|1|3", next_version()));
+    assert_eq!(world.db.run(kept), format!("{}|2|3", next_version()));
 
     let fresh = Database::empty();
     install_next(&fresh, "CREATE EXTENSION bellpush VERSION").unwrap();

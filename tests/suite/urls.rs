@@ -27,7 +27,7 @@ fn strict_server() -> (Cluster, World) {
     cluster.write(
         "data/pg_hba.conf",
         "local all either scram-sha-256
-         host all postgres,either 127.0.0.1/32 scram-sha-256
+         host all postgres,owner_of_postgres,either 127.0.0.1/32 scram-sha-256
          hostssl all encrypted 127.0.0.1/32 scram-sha-256
          hostnossl all bare 127.0.0.1/32 scram-sha-256
          hostssl all certified 127.0.0.1/32 cert",
