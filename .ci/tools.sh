@@ -70,6 +70,9 @@ need_postgres() {
     else
         PG_BIN=$conda/bin
         [[ -x $PG_BIN/postgres ]] || { say "Installing Postgres $PG into $CACHE" && conda_create "$conda" "postgresql=$PG"; }
+        # It was built against an old glibc, which had a header that newer ones lack.
+        ! grep -q 'define HAVE_XLOCALE_H' "$conda/include/pg_config.h" ||
+            sed -i '/define HAVE_XLOCALE_H/d' "$conda"/include/{,server/}pg_config.h
         # For the user postgres.
         need_packages postgresql-common
     fi
