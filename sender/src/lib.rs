@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod api;
 mod config;
 mod db;
 mod model;
@@ -21,9 +22,9 @@ mod net;
 mod providers;
 mod worker;
 
+pub use api::{DeliveryReceipt, Finding, Message, Receipt, SendStatus, Severity, Totals};
 pub use config::{Config, Location};
 pub use db::{install, install_script};
-pub use model::{DeliveryReceipt, Finding, Message, Receipt, SendStatus, Severity, Totals};
 pub use net::keys::VapidKeyPair;
 pub use providers::vapid_subject;
 pub use tokio_util::sync::CancellationToken;

@@ -1,6 +1,7 @@
 //! `bellpush.toml`. No error here quotes a line of the file or a secret value.
 
 mod sources;
+mod syntax;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -9,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 pub use sources::read_text;
+use syntax::{deserialize, duration, some_duration, table_of};
 
 /// A config file, read and checked.
 pub struct Config {
@@ -166,18 +168,6 @@ fn directory_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new(""))
 }
 
-fn table_of(text: &str) -> Result<Table> {
-    // What is copied from a web page comes with no-break spaces.
-    let text = text.replace('\u{a0}', " ");
-    text.parse().map_err(|error: toml::de::Error| {
-        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-        let needs_quotes = before.rsplit('\n').next().is_some_and(|line| line.starts_with("[providers."));
-        let fix =
-            if needs_quotes { r#"; a name with a colon goes in quotes, as in [providers."apns:sandbox"]"# } else { "" };
-        anyhow!("line {} is not valid TOML: {}{fix}", before.split('\n').count(), error.message())
-    })
-}
-
 /// With the default database_url, and the strings that come from variables and files.
 fn resolved(mut table: Table, directory: &Path) -> Result<Table> {
     let is_set = |name: &str| env::var(name).is_ok_and(|value| !value.trim().is_empty());
@@ -248,33 +238,4 @@ impl ProviderConfig {
             _ => error,
         })
     }
-}
-
-fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
-    serde_path_to_error::deserialize(table).or_else(|error| {
-        let message = error.inner().message();
-        // Serde would quote a value of the wrong type, which could be a secret under the wrong key.
-        let problem = match message.rsplit_once(", expected ") {
-            Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
-            _ => message.replace(" field `", " key `"),
-        };
-        let problem =
-            problem.replace("usize", "a whole number").replace("f64", "a number").replace("struct Queue", "a table");
-        match error.path().to_string().as_str() {
-            "." => bail!("{problem}"),
-            path => bail!("{path}: {problem}"),
-        }
-    })
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-    let parsed = Value::deserialize(deserializer)?.as_str().and_then(|text| humantime::parse_duration(text).ok());
-    parsed.filter(|duration| allowed.contains(duration)).ok_or_else(|| {
-        D::Error::custom(r#"expected a duration from "1ms" to "24h", in quotes and with its unit, such as "30s""#)
-    })
-}
-
-fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    duration(deserializer).map(Some)
 }

@@ -17,7 +17,8 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::{Json, Type};
 
-use crate::model::{Delivery, DeliveryReceipt, Finding, Message, Notification, Report};
+use crate::api::{DeliveryReceipt, Finding, Message};
+use crate::model::{Delivery, Notification, Report};
 use connect::Link;
 pub use connect::{Refusal, Session};
 pub use schema::{Version, install, install_script};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::bell;
+use crate::api::{Finding, Severity};
 use crate::config::Config;
 use crate::db::{Db, Refusal, Target};
-use crate::model::{Finding, Severity};
 use crate::providers;
 
 /// Checks the config at `path`, its keys and its database, as far as each fault allows.

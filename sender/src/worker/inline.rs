@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::{Connected, Shift};
-use crate::model::{DeliveryReceipt, Message, Receipt, SendStatus};
+use crate::api::{DeliveryReceipt, Message, Receipt, SendStatus};
 
 impl Connected {
     /// Calls `bp_notify`, makes one attempt at each of its deliveries, and records the outcomes.

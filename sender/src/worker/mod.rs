@@ -11,6 +11,7 @@ mod lane;
 mod metrics;
 mod monitor;
 mod report;
+mod shift;
 mod tick;
 mod trouble;
 
@@ -18,26 +19,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join_all};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use crate::api::Totals;
 use crate::config::{Config, Queue};
 use crate::db::{Db, Refusal, Target, Terms};
-use crate::model::{Delivery, Totals};
 use bell::Bell;
-use dispatch::{Dispatcher, Stop};
+use dispatch::Dispatcher;
 pub use doctor::doctor;
 use lane::Lane;
 use metrics::Metrics;
 use monitor::Monitor;
-use report::Reporter;
+use shift::Shift;
 use trouble::Trouble;
 
-/// How long a sender with nothing else to do keeps trying to save results, if it gets nowhere.
-const SAVE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How often a running sender checks that the database has not been upgraded beyond it.
 const CHECK_VERSION_EVERY: Duration = Duration::from_secs(5);
 const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -201,79 +199,6 @@ impl Connected {
             }
             // Counting a long queue must not take much from draining it.
             sleep(SHOW_PROGRESS_EVERY.max(asked_at.elapsed() * 10)).await;
-        }
-    }
-}
-
-/// One `run`, `drain` or `send`: what its sends share, and how they end.
-struct Shift<'a> {
-    connected: &'a Connected,
-    reporter: Reporter,
-    sends: TaskTracker,
-    stop: Stop,
-    _reporting: AbortOnDropHandle<()>,
-}
-
-impl<'a> Shift<'a> {
-    fn start(connected: &'a Connected, stop: &CancellationToken) -> Self {
-        let (reporter, _reporting) = Reporter::start(&connected.db);
-        let sends = TaskTracker::new();
-        // A closed tracker still takes tasks, and can be waited on whenever it has none.
-        sends.close();
-        Self {
-            connected,
-            reporter,
-            sends,
-            _reporting,
-            stop: Stop { starting: stop.child_token(), waiting: CancellationToken::new() },
-        }
-    }
-
-    fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
-        self.connected.sender.dispatchers.iter().map(|dispatcher| Lane::new(self, dispatcher))
-    }
-
-    fn send(&self, dispatcher: &Arc<Dispatcher>, deliveries: Vec<Delivery>) {
-        for delivery in deliveries {
-            let (sending, reporter) = (dispatcher.send(delivery, self.stop.clone()), self.reporter.clone());
-            self.sends.spawn(async move { reporter.submit(sending.await) });
-        }
-    }
-
-    /// Does `work`, then finishes or gives back whatever was claimed, and saves the results. Work that
-    /// outlasts a stop by the shutdown timeout is abandoned, and gives `None`.
-    async fn finish<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>> {
-        let overdue = async {
-            self.stop.starting.cancelled().await;
-            sleep(self.connected.sender.queue.shutdown_timeout).await;
-        };
-        let mut result = None;
-        let finishing = async {
-            result = Some(work.await);
-            self.stop.starting.cancel();
-            self.sends.wait().await;
-        };
-        tokio::select! {
-            () = finishing => {}
-            () = overdue => {}
-        }
-        self.stop.waiting.cancel();
-        self.settled().await.map(|()| result)
-    }
-
-    /// Waits until no send is under way and every result is saved.
-    async fn settled(&self) -> Result<()> {
-        loop {
-            self.sends.wait().await;
-            let unsaved = self.reporter.unsaved();
-            let saved = timeout(SAVE_TIMEOUT, self.reporter.all_saved()).await.is_ok();
-            if saved && self.sends.is_empty() {
-                return Ok(());
-            }
-            ensure!(
-                saved || !self.sends.is_empty() || self.reporter.unsaved() != unsaved,
-                "{unsaved} results could not be saved: those deliveries will be claimed again after the visibility timeout"
-            );
         }
     }
 }

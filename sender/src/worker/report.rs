@@ -9,8 +9,9 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::trouble::Trouble;
+use crate::api::Totals;
 use crate::db::Db;
-use crate::model::{Report, Totals, Verdict};
+use crate::model::{Report, Verdict};
 
 const MAX_BATCH: usize = 1000;
 /// With this many results unsaved the lanes stop claiming, which bounds both memory and what a crash repeats.

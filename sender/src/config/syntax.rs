@@ -1,0 +1,49 @@
+//! TOML into our types, with errors in a user's words that quote no value.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use toml::{Table, Value};
+
+pub fn table_of(text: &str) -> Result<Table> {
+    // What is copied from a web page comes with no-break spaces.
+    let text = text.replace('\u{a0}', " ");
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let needs_quotes = before.rsplit('\n').next().is_some_and(|line| line.starts_with("[providers."));
+        let fix =
+            if needs_quotes { r#"; a name with a colon goes in quotes, as in [providers."apns:sandbox"]"# } else { "" };
+        anyhow!("line {} is not valid TOML: {}{fix}", before.split('\n').count(), error.message())
+    })
+}
+
+pub fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
+    serde_path_to_error::deserialize(table).or_else(|error| {
+        let message = error.inner().message();
+        // Serde would quote a value of the wrong type, which could be a secret under the wrong key.
+        let problem = match message.rsplit_once(", expected ") {
+            Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
+            _ => message.replace(" field `", " key `"),
+        };
+        let problem =
+            problem.replace("usize", "a whole number").replace("f64", "a number").replace("struct Queue", "a table");
+        match error.path().to_string().as_str() {
+            "." => bail!("{problem}"),
+            path => bail!("{path}: {problem}"),
+        }
+    })
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    let parsed = Value::deserialize(deserializer)?.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    parsed.filter(|duration| allowed.contains(duration)).ok_or_else(|| {
+        D::Error::custom(r#"expected a duration from "1ms" to "24h", in quotes and with its unit, such as "30s""#)
+    })
+}
+
+pub fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
