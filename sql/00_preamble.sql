@@ -5,6 +5,7 @@
 --     passes exactly the declared types, so no one's decoy object can run with the owner's rights.
 --   * A join to a large table reads `t.id = ANY (ARRAY[x])`. Unlike `t.id = x` it can only be run as
 --     an index lookup, so a plan that was cached while the table was empty stays good when it fills.
+--   * The text is ASCII, so that a database in any encoding can read it as far as the check below.
 --   * A view names its columns, and gains new ones only at its end, or an upgrade could not replace it.
 
 DO $$
@@ -21,7 +22,10 @@ BEGIN
         SELECT p.oid FROM pg_proc p WHERE p.proname ~ '^_?bp_')::text, true);
 
     IF to_regclass('@extschema@._bp_migration') IS NULL THEN
-        CREATE TABLE @extschema@._bp_migration (name text PRIMARY KEY);
+        IF EXISTS (SELECT FROM pg_class c WHERE c.relname = '_bp_migration' AND c.relpersistence = 'p') THEN
+            RAISE WARNING 'this is a second Bellpush in this database' USING HINT = 'Every sender now needs `schema` in its config.';
+        END IF;
+        CREATE TABLE @extschema@._bp_migration (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
     END IF;
 END
 $$;

@@ -26,7 +26,7 @@ $$;
 -- A caller's value as an error shows it: quoted, on one line, and short.
 CREATE OR REPLACE FUNCTION @extschema@._bp_quote(value text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(to_jsonb(CASE WHEN length(value) > 60 THEN left(value, 60) || '…' ELSE value END)::text, 'NULL')
+    SELECT coalesce(to_jsonb(CASE WHEN length(value) > 60 THEN left(value, 60) || '...' ELSE value END)::text, 'NULL')
 $$;
 
 -- "a, b or c"

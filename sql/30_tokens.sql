@@ -46,7 +46,7 @@ BEGIN
 END
 $$;
 
--- Whether 65 bytes are an uncompressed point on P-256: y² = x³ - 3x + b (mod p).
+-- Whether 65 bytes are an uncompressed point on P-256: y^2 = x^3 - 3x + b (mod p).
 CREATE OR REPLACE FUNCTION @extschema@._bp_is_on_p256(point bytea) RETURNS boolean
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -81,7 +81,7 @@ BEGIN
     END;
     IF jsonb_typeof(subscription -> 'endpoint') IS DISTINCT FROM 'string' THEN
         PERFORM @extschema@._bp_refuse_token('is not a PushSubscription',
-            'Pass JSON.stringify(subscription): {"endpoint": "https://…", "keys": {"p256dh": "…", "auth": "…"}}.');
+            'Pass JSON.stringify(subscription): {"endpoint": "https://...", "keys": {"p256dh": "...", "auth": "..."}}.');
     END IF;
 
     parts := regexp_match(btrim(subscription ->> 'endpoint'),

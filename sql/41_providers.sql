@@ -11,6 +11,12 @@ DECLARE
 BEGIN
     PERFORM @extschema@._bp_provider_kind('key', key);
     chosen := @extschema@._bp_shaped('options', options, '{"retryPolicy": "string"}'::jsonb) ->> 'retryPolicy';
+    -- A restore creates the extension long before it has loaded all rows. A sender that started in
+    -- between would collide with those rows, and take jobs for orphans.
+    IF EXISTS (SELECT FROM @extschema@._bp_migration m HAVING min(m.applied_at) > now() - interval '1 day')
+       AND EXISTS (SELECT FROM pg_stat_activity a WHERE a.datname = current_database() AND a.application_name = 'pg_restore') THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = 'pg_restore is at work in this database', HINT = 'Senders start once it has ended.';
+    END IF;
 
     INSERT INTO @extschema@.bp_provider AS p (key, retry_policy)
     VALUES (key, (@extschema@._bp_policy('options.retryPolicy', coalesce(chosen, 'default'))).name)

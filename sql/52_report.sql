@@ -188,7 +188,7 @@ DECLARE
 BEGIN
     IF jsonb_typeof(results) IS DISTINCT FROM 'array' THEN
         PERFORM @extschema@._bp_fail('invalid', 'results', 'results must be a JSON array',
-            'Pass [{"deliveryId": "…", "claim": "…", "outcome": "sent"}, …].');
+            'Pass [{"deliveryId": "...", "claim": "...", "outcome": "sent"}, ...].');
     END IF;
     PERFORM @extschema@._bp_pass_gate();
     parsed := @extschema@._bp_read_results(results);

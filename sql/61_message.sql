@@ -99,7 +99,7 @@ BEGIN
     n.body := nullif(body, '');
     n.url := nullif(btrim(url, E' \t\r\n'), '');
     IF n.url LIKE '{%' THEN
-        PERFORM @extschema@._bp_fail('invalid', 'url', 'url cannot be JSON', 'Name the argument: data => ''{…}''.');
+        PERFORM @extschema@._bp_fail('invalid', 'url', 'url cannot be JSON', 'Name the argument: data => ''{...}''.');
     END IF;
     n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
 

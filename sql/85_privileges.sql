@@ -19,11 +19,11 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
             bp_inbox, bp_unread_count, bp_mark, bp_mark_all, bp_inbox_changes,
             bp_subscribe, bp_unsubscribe, bp_drop_topic, bp_broadcast, bp_broadcast_to, bp_control_broadcast}'::text[]),
         ('{sender}', '{bp_claim, bp_report, bp_tick, bp_add_provider, _bp_arm, _bp_disarm, _bp_notify_and_claim, _bp_receipts}'),
-        ('{monitor}', '{bp_backoff, bp_provider, bp_retry_policy, bp_setting, bp_stat}'),
+        ('{monitor}', '{bp_provider, bp_retry_policy, bp_setting, bp_stat}'),
         ('{app, monitor}', '{bp_notification, bp_delivery, bp_job, bp_activity, bp_type, bp_preference, bp_subscription,
             bp_broadcast_progress, bp_device.id, bp_device.user_id, bp_device.provider, bp_device.host, bp_device.label,
             bp_device.registered_at, bp_device.disabled_at, bp_device.disabled_reason}'),
-        ('{sender, monitor}', '{bp_status, bp_diagnose}'),
+        ('{sender, monitor}', '{bp_backoff, bp_status, bp_diagnose}'),
         ('{app, sender, monitor}', '{bp_version}'),
         ('{}', '{bp_device, bp_define_retry_policy, bp_redrive, bp_redrive_all, bp_define_type, bp_remove_type,
             bp_remove_provider, bp_set}')

@@ -43,6 +43,17 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM @extschema@.bp_device v
     WHERE v.disabled_at IS NULL AND v.provider NOT IN (SELECT p.key FROM @extschema@.bp_provider p)
     GROUP BY v.provider
+    UNION ALL
+    SELECT 'warn', format('%s has failed %s of its last %s pushes, most often with %s', d.provider,
+                          count(*) FILTER (WHERE d.is_fault), count(*), mode() WITHIN GROUP (ORDER BY d.error) FILTER (WHERE d.is_fault)),
+           'Look that code up in the manual, and read response in bp_delivery.'
+    FROM (
+        -- Users remove apps all the time, and dead jobs have a finding of their own.
+        SELECT last.*, last.status = 'failed' AND last.error NOT IN ('unregistered', 'device_disabled', 'max_attempts') AS is_fault
+        FROM @extschema@.bp_delivery last ORDER BY last.id DESC LIMIT 10000
+    ) d
+    WHERE d.attempts > 0 AND d.finished_at > now() - interval '1 day'
+    GROUP BY d.provider HAVING 2 * count(*) FILTER (WHERE d.is_fault) >= count(*)
 $$;
 
 -- Finished jobs cannot be vacuumed while anything might still see them, and they slow every claim.
@@ -74,7 +85,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
     SELECT s.subject, coalesce(f.status, 'ok'), coalesce(f.finding, s.all_well), f.fix
     FROM (VALUES
         ('privileges', 'the four roles have their rights, and nobody else has any'),
-        ('queue', 'nothing is held, dead or overdue'),
+        ('queue', 'nothing is held, dead, overdue or mostly failing'),
         ('vacuum', 'no old snapshot holds it back')
     ) s (subject, all_well)
     LEFT JOIN (

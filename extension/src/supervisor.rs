@@ -32,7 +32,9 @@ pub fn register() {
         let (context, flags) = (GucContext::Postmaster, GucFlags::SUPERUSER_ONLY);
         GucRegistry::define_string_guc(name, description, c"", setting, context, flags);
     }
-    if CONFIG.get().is_some_and(|path| !path.is_empty()) {
+    if CONFIG.get().is_none_or(|path| path.is_empty()) {
+        log!("bellpush: bellpush.sender_config is not set, so this server runs no sender");
+    } else {
         BackgroundWorkerBuilder::new("bellpush supervisor")
             .set_library("bellpush")
             .set_function("bellpush_supervise")
@@ -56,7 +58,12 @@ pub extern "C-unwind" fn bellpush_supervise(_argument: pg_sys::Datum) {
                 if !wait_until(|| !matches!(sender.0.try_wait(), Ok(None))) {
                     break;
                 }
-                format!("the sender ended ({})", sender.0.wait().map_or_else(|e| e.to_string(), |s| s.to_string()))
+                match sender.0.wait() {
+                    // Somebody has told it to stop, which is how its config is reloaded.
+                    Ok(status) if status.success() && started.elapsed() > FIRST_PAUSE => continue,
+                    Ok(status) => format!("the sender ended ({status})"),
+                    Err(error) => format!("the sender is lost ({error})"),
+                }
             }
             Err(error) => format!("cannot start the sender ({error}): check bellpush.sender_program"),
         };

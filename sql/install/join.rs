@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-/// The engine inside the frame `sql/install/FORM.sql`. Only `@extschema@` is left to fill in.
+/// The engine inside the frame `sql/install/FORM.sql`. What concerns the schema is left to fill in.
 pub fn script(form: &str) -> io::Result<String> {
     let sql = Path::new("../sql");
     println!("cargo::rerun-if-changed={}", sql.display());

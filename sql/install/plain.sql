@@ -6,7 +6,7 @@ DECLARE
     callers_search_path CONSTANT pg_catalog.text := pg_catalog.current_setting('search_path');
     callers_lock_timeout CONSTANT pg_catalog.text := pg_catalog.current_setting('lock_timeout');
     installed pg_catalog.text;
-    ledger record;
+    ledger pg_catalog.record;
 BEGIN
 SET LOCAL search_path = pg_catalog, pg_temp;
 -- Installs that race take turns, and the later ones find the work done.
@@ -18,6 +18,10 @@ INTO ledger
 FROM pg_class c WHERE c.relname = '_bp_migration' AND c.relnamespace = to_regnamespace('@extschema@');
 
 IF NOT FOUND THEN
+    IF NOT @schema_was_chosen@ AND EXISTS (SELECT FROM pg_class c WHERE c.relname = '_bp_migration' AND c.relpersistence = 'p') THEN
+        RAISE EXCEPTION 'Bellpush is in another schema, and this script is for %', '@extschema@'
+            USING HINT = 'Print it again with --schema, and the name of that schema.';
+    END IF;
     IF to_regnamespace('@extschema@') IS NULL THEN
         CREATE SCHEMA @extschema@;
     END IF;
@@ -37,6 +41,7 @@ ELSE
     END IF;
 END IF;
 
+PERFORM set_config('bellpush.version_before', coalesce(installed, ''), true);
 IF installed IS DISTINCT FROM '@version@' THEN
 
 @engine@

@@ -9,7 +9,7 @@ use crate::privileges::{grant_by_default, rights};
 
 const CONTENTS: &str = "
     SELECT relname, query_to_xml(format('SELECT %s FROM %I t ORDER BY 1', CASE relkind WHEN 'S' THEN '(last_value, is_called)' ELSE 't::text' END, relname), false, true, '')
-    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') ORDER BY 1";
+    FROM pg_class WHERE relname ~ '^_?bp_' AND relkind IN ('r', 'S') AND relname <> '_bp_migration' ORDER BY 1";
 
 /// A row in every table that can have one, and four pushes still to go to the phone.
 fn busy_world() -> (World, Device) {
@@ -109,4 +109,20 @@ fn after_a_restore_that_drops_privileges_a_reset_puts_them_right() {
 
     assert_eq!([restored.run(faults), rights(&restored, &anon)], ["0", ""]);
     assert_same(&catalog(&restored), &catalog(&world.db));
+}
+
+#[test]
+fn a_sender_does_not_start_on_what_pg_restore_has_half_loaded() {
+    let world = World::default();
+    let restoring = Session::open(&format!("{}?application_name=pg_restore", world.db.url()));
+    let sender = world.start(&["run"]);
+    sender.wait_for_log("pg_restore is at work");
+    assert_eq!(world.db.run("SELECT (SELECT count(*) FROM bp_provider), (SELECT count(*) FROM _bp_maintained)"), "0|0");
+
+    drop(restoring);
+    sender.wait_for_log("listening for commits");
+
+    // A restore of something else, into a database that has long had Bellpush, keeps no sender waiting.
+    world.db.run("UPDATE _bp_migration SET applied_at = now() - interval '2 days'; SET application_name = pg_restore");
+    world.drain();
 }

@@ -176,6 +176,8 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
         ("only_users", vec!["me"].into(), "set dry_run = true, or remove it"),
         ("providers.web-push", "hunter2".into(), "providers.web-push: expected a map"),
         ("providers.apns.environment", "hunter2".into(), "environment: expected one of"),
+        ("providers.fcm.dry_run", true.into(), "dry_run belongs at the top of the file"),
+        ("database_url", toml! { file = "/dev/null" }.into(), "database_url: /dev/null is empty"),
         ("dry_run", "yes".into(), "dry_run: expected a boolean"),
         ("schema", "elsewhere".into(), "not installed in the schema elsewhere"),
     ];

@@ -129,3 +129,20 @@ fn an_old_snapshot_is_traced_to_its_session() {
 
     apply_fix(&world, 0, &format!("warn vacuum process {pid} (postgres, report) holds back vacuum"));
 }
+
+#[test]
+fn pushes_that_mostly_fail_for_good_and_an_unknown_retry_policy_are_found() {
+    let world = World::default();
+    let phone = world.register(1, world.sandbox.apns.iphone());
+    phone.script([reason(400, "BadCollapseId"), reason(400, "BadCollapseId")]);
+    notify_times(&world.db, "1", 3);
+    world.drain();
+    assert_has(&doctor(&world, 0), "apns has failed 2 of its last 3 pushes, most often with bad_request");
+
+    notify_times(&world.db, "1", 2);
+    world.drain();
+    assert_has(&doctor(&world, 0), "ok queue");
+
+    world.set("providers.fcm.retry_policy", "eager");
+    assert_has(&doctor(&world, 1), r#"FAIL config providers.fcm: unknown retry policy "eager""#);
+}

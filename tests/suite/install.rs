@@ -60,13 +60,15 @@ fn it_works_in_a_schema_of_its_own_that_is_on_no_search_path() {
 #[test]
 fn a_database_that_is_not_utf8_is_refused() {
     let db = Database::empty();
-    db.run(&format!("CREATE DATABASE {}_ascii TEMPLATE template0 ENCODING 'SQL_ASCII' LOCALE 'C'", db.name));
-    let url = format!("{}_ascii", db.url());
-    let error = match is_plain() {
-        true => install(&url, &[]).wait().stderr,
-        false => Session::open(&url).error("CREATE EXTENSION bellpush").message().to_owned(),
-    };
-    assert_has(&error, "needs a UTF8 database");
+    for encoding in ["sql_ascii", "latin1"] {
+        db.run(&format!("CREATE DATABASE {}_{encoding} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'", db.name));
+        let url = format!("{}_{encoding}", db.url());
+        let error = match is_plain() {
+            true => install(&url, &[]).wait().stderr,
+            false => Session::open(&url).error("CREATE EXTENSION bellpush").message().to_owned(),
+        };
+        assert_has(&error, "needs a UTF8 database");
+    }
 }
 
 #[test]
@@ -75,14 +77,17 @@ fn an_owner_who_is_no_superuser_installs_it_and_a_repeat_keeps_data_and_grants()
     let owner = db.owner_url();
     let said = install(&owner, &["--schema", "push"]).wait().success();
     let version = env!("CARGO_PKG_VERSION");
-    assert_eq!(said.stdout, format!("Bellpush {version} is in the schema push of the database {}.\n", db.name));
+    assert_eq!(
+        said.stdout,
+        format!("Bellpush {version} is now installed in the schema push of the database {}.\n", db.name)
+    );
     assert_eq!(said.stderr, "");
     db.run("SELECT push.bp_notify(1, 'Hi'); GRANT EXECUTE ON FUNCTION push.bp_status TO pg_monitor");
     let before = catalog(&db);
 
     // With a caller's transaction open, so it can have taken no lock.
     db.run("BEGIN; SELECT push.bp_notify(1, 'Hi')");
-    assert_eq!(install(&owner, &[]).wait().success().stdout, said.stdout);
+    assert_eq!(install(&owner, &[]).wait().success().stdout, said.stdout.replace("is now installed", "was already"));
 
     assert_eq!(db.run("COMMIT; SELECT count(*) FROM push.bp_notification"), "2");
     assert_eq!(catalog(&db), before);
@@ -138,6 +143,8 @@ fn the_printed_script_runs_in_psql_and_inside_a_migration_which_it_leaves_as_it_
     by_migration.run("COMMIT");
 
     assert_eq!(after, "mine|7s");
+    let for_public = install("", &["--print"]).wait().success().stdout;
+    assert_has(by_psql.error(&for_public).hint().unwrap(), "again with --schema");
     assert_same(&catalog(&by_psql), &catalog(&by_command));
     assert_same(&catalog(&by_migration), &catalog(&by_command));
 }
@@ -172,7 +179,11 @@ fn each_obstacle_to_an_install_is_named_and_nothing_is_left_behind() {
     for name in ["a'b", "a\"b", "$$", "", &"x".repeat(64)] {
         refuses(&owner, &["--schema", name], "the schema's name must have 1 to 63 bytes");
     }
-    refuses(&stranger, &["--schema", "push"], "permission denied for database");
+    refuses(
+        &stranger,
+        &["--schema", "push"],
+        &format!("permission denied for database {}. Connect as the owner", db.name),
+    );
     refuses("", &[], "DATABASE_URL is not set");
     db.run("CREATE SCHEMA taken; CREATE TABLE taken.bp_job ()");
     refuses(&db.url(), &["--schema", "taken"], "\"bp_job\" already exists");
@@ -186,6 +197,6 @@ fn each_obstacle_to_an_install_is_named_and_nothing_is_left_behind() {
 
     install(&owner, &["--schema", "push"]).wait().success();
     refuses(&db.url(), &[], &format!("belongs to {}. Connect as that role", db.owner()));
-    install(&owner, &["--schema", "second"]).wait().success();
+    assert_has(&install(&owner, &["--schema", "second"]).wait().success().stderr, "a second Bellpush");
     refuses(&owner, &[], "several schemas (push, second): choose one with --schema");
 }

@@ -49,7 +49,7 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
     );
     assert_eq!(
         sender,
-        "_bp_arm _bp_disarm _bp_notify_and_claim _bp_receipts bp_add_provider bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
+        "_bp_arm _bp_disarm _bp_notify_and_claim _bp_receipts bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
     );
     assert_eq!(
         monitor,

@@ -15,7 +15,7 @@ pub struct Args {
     /// The database, as its owner [default: the config's database_url, else $DATABASE_URL]
     #[arg(long, value_name = "URL")]
     database_url: Option<String>,
-    /// Write the SQL to standard output, for a migration tool, and connect to nothing
+    /// Write the SQL to standard output, for a migration tool. It connects to nothing, so it needs --schema for any but public
     #[arg(long, conflicts_with = "database_url")]
     print: bool,
 }
@@ -24,7 +24,7 @@ pub async fn install(config: &Path, args: Args) -> Result<ExitCode> {
     let location = Location::load(config, args.database_url.or(args.print.then(String::new)))?;
     let schema = args.schema.or(location.schema);
     let output = match args.print {
-        true => bellpush::install_script(schema.as_deref().unwrap_or("public"))?,
+        true => bellpush::install_script(schema.as_deref())?,
         false => bellpush::install(&location.database_url, schema.as_deref()).await? + "\n",
     };
     std::io::stdout().write_all(output.as_bytes())?;

@@ -91,6 +91,7 @@ pub struct ProviderConfig {
     own: Table,
 }
 
+const TOP_LEVEL_KEYS: [&str; 6] = ["database_url", "listen_url", "schema", "metrics", "dry_run", "only_users"];
 const COMMON_KEYS: [&str; 5] = ["concurrency", "timeout", "rate_limit", "retry_policy", "ca_file"];
 
 #[derive(Deserialize)]
@@ -113,7 +114,7 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         ensure!(
             path.exists(),
-            "there is no {}: create it with `bellpush init`, or name another with --config",
+            "there is no {}: give the path of your config (--config), or if you have none create it with `bellpush init`",
             path.display()
         );
         Self::parse(&read_text(path)?, directory_of(path)).with_context(|| path.display().to_string())
@@ -200,6 +201,9 @@ impl ProviderConfig {
     fn new(key: &str, table: Table, queue: &Queue, directory: &Path) -> Result<Self> {
         let (common, own): (Table, Table) =
             table.into_iter().partition(|(name, _)| COMMON_KEYS.contains(&name.as_str()));
+        if let Some(name) = own.keys().find(|name| TOP_LEVEL_KEYS.contains(&name.as_str())) {
+            bail!("{name} belongs at the top of the file, above the first [table]");
+        }
         let common: Common = deserialize(common)?;
         let config = Self {
             key: key.to_owned(),

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -37,7 +37,9 @@ pub fn resolve(key: &str, value: &mut Value, directory: &Path) -> Result<()> {
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    let is_denied = read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let fix = if is_denied { ", which must belong to the user that runs the sender" } else { "" };
+    let size = read.with_context(|| format!("cannot read {}{fix}", path.display()))?;
     ensure!((size as u64) < MAX_FILE_BYTES, "{} is over the limit of 4 MiB: is it the right file?", path.display());
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
@@ -62,7 +64,9 @@ fn read_named(directory: &Path, name: &str) -> Result<String> {
         has_extension || is_in_a_directory || path.exists(),
         "there is no such file: file takes a path, not the value itself"
     );
-    read_text(&path)
+    let text = read_text(&path)?;
+    ensure!(!text.trim().is_empty(), "{} is empty: put the value in it", path.display());
+    Ok(text)
 }
 
 /// Docker's `--env-file` and systemd keep the quotes that a shell would have removed.

@@ -1,5 +1,6 @@
 //! Connections to Postgres: making one, and making it again after a loss.
 
+use std::error::Error;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio_postgres::config::LoadBalanceHosts;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Connection, Notification, Row, Socket};
+use tokio_postgres::{AsyncMessage, Client, Connection, Notification, Row, SimpleQueryMessage, Socket};
 use tokio_util::sync::CancellationToken;
 
 use super::target::{Server, Target};
@@ -87,9 +88,16 @@ impl Session {
         Self { client, closed }
     }
 
-    /// Runs a script for as long as it takes.
-    pub async fn run_script(&self, script: &str) -> Result<()> {
-        self.client.batch_execute(script).await.map_err(explain)
+    /// Runs a script for as long as it takes, and returns the first value of the last row that it gives.
+    pub async fn run_script(&self, script: &str) -> Result<String> {
+        let messages = self.client.simple_query(script).await;
+        let messages =
+            messages.map_err(|error| explain_with(error, "Connect as the owner of the database and of the schema."))?;
+        let mut values = messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0),
+            _ => None,
+        });
+        Ok(values.next_back().unwrap_or_default().to_owned())
     }
 
     /// Runs one statement as its own transaction. It is never prepared, so that a transaction pooler can carry it.
@@ -150,14 +158,23 @@ impl std::fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl Error for Refusal {}
+
+fn explain(error: tokio_postgres::Error) -> anyhow::Error {
+    explain_with(
+        error,
+        "Grant this user the role bellpush_sender, and for `bellpush send` also bellpush_app. \
+         If it has them, have Bellpush's owner run bp_reset_privileges().",
+    )
+}
 
 /// The server's message and hint. Its detail is left out, because that can quote a row.
-fn explain(error: tokio_postgres::Error) -> anyhow::Error {
+fn explain_with(error: tokio_postgres::Error, if_denied: &str) -> anyhow::Error {
     let Some(refusal) = error.as_db_error() else {
         let is_tls_or_login =
             ["TLS", "authentication", "configuration"].iter().any(|word| error.to_string().contains(word));
-        let cause = format!("{:#}", anyhow::Error::new(error));
+        // One level: what lies below it in a TLS error only says the same again.
+        let cause = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
         // A server that stops or restarts can cut a handshake short too.
         let was_cut = ["EOF", "eof", "os error"].iter().any(|word| cause.contains(word));
         let hint =
@@ -165,8 +182,12 @@ fn explain(error: tokio_postgres::Error) -> anyhow::Error {
         return if is_tls_or_login && !was_cut { Refusal(with_hint(&cause, hint)).into() } else { anyhow!(cause) };
     };
     let code = refusal.code().code();
-    let needs = "Grant this user the role bellpush_sender, and for `bellpush send` also bellpush_app; or to install, connect as the owner.";
-    let message = with_hint(refusal.message(), refusal.hint().or((code == "42501").then_some(needs)));
+    let our_hint = match code {
+        "42501" => Some(if_denied),
+        "53300" => Some("A sender needs up to five."),
+        _ => None,
+    };
+    let message = with_hint(refusal.message(), refusal.hint().or(our_hint));
     // Connection trouble, a conflict, no resources, a lock, a restart, and a standby not yet promoted.
     let passes = ["08", "40", "53", "55", "57", "25"].iter().any(|class| code.starts_with(class));
     if passes { anyhow!(message) } else { Refusal(message).into() }

@@ -167,6 +167,13 @@ impl Db {
         answer(self.inquiries.query(sql, &[(&format!("{}.bp_tick()", self.schema), Type::TEXT)]).await?)
     }
 
+    pub async fn check_retry_policy(&self, name: &str) -> Result<()> {
+        self.inquiries
+            .query(&format!("SELECT {}.bp_backoff(1, $1)", self.schema), &[(&name, Type::TEXT)])
+            .await
+            .map(drop)
+    }
+
     async fn inquire<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
         let sql = format!("SELECT pg_catalog.to_jsonb(ARRAY(SELECT pg_catalog.to_jsonb(r) FROM ({query}) r))");
         answer(self.inquiries.query(&sql, &[]).await?)

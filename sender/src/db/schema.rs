@@ -75,9 +75,12 @@ impl Version {
     }
 }
 
-/// The plain SQL form, as one statement that installs or upgrades it in `schema`.
-pub fn install_script(schema: &str) -> Result<String> {
-    Ok(include_str!(concat!(env!("OUT_DIR"), "/install.sql")).replace("@extschema@", &quoted(schema)?))
+/// The plain SQL form, as one statement that installs or upgrades it in `schema`. Without one it is
+/// for `public`, and fails where Bellpush is in another.
+pub fn install_script(schema: Option<&str>) -> Result<String> {
+    let script = include_str!(concat!(env!("OUT_DIR"), "/install.sql"));
+    let script = script.replace("@schema_was_chosen@", &schema.is_some().to_string());
+    Ok(script.replace("@extschema@", &quoted(schema.unwrap_or("public"))?))
 }
 
 /// Installs or upgrades the plain SQL form, and says what it did. Without a schema, it goes where it
@@ -91,17 +94,24 @@ pub async fn install(database_url: &str, schema: Option<&str>) -> Result<String>
         present.join(", ")
     );
     let schema = schema.or(present.first().map(String::as_str)).unwrap_or("public");
+    let database: String = answer(link.query("SELECT pg_catalog.to_jsonb(pg_catalog.current_database())", &[]).await?)?;
+
     // At a stricter level, an install that had waited for another would not see its work.
     let script = format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;\n{}COMMIT",
-        install_script(schema)?
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;\n{}\
+         SELECT pg_catalog.current_setting('bellpush.version_before'); COMMIT",
+        install_script(Some(schema))?
     );
-    link.session()
+    let before = link
+        .session()
         .await?
         .run_script(&script)
         .await
         .with_context(|| format!("cannot install into the schema {schema}"))?;
-
-    let database: String = answer(link.query("SELECT pg_catalog.to_jsonb(pg_catalog.current_database())", &[]).await?)?;
-    Ok(format!("Bellpush {SENDER_VERSION} is in the schema {schema} of the database {database}."))
+    let done = match before.as_str() {
+        "" => "is now installed".to_owned(),
+        SENDER_VERSION => "was already".to_owned(),
+        older => format!("has replaced {older}"),
+    };
+    Ok(format!("Bellpush {SENDER_VERSION} {done} in the schema {schema} of the database {database}."))
 }

@@ -69,6 +69,10 @@ pub fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Op
     let defaults = VARIABLES.iter().filter_map(|(name, source)| Some((name.to_string(), variable(source)?)));
     let mut options: Options =
         defaults.chain(pairs).filter(|(name, value)| !value.is_empty() && !IGNORED.contains(&name.as_str())).collect();
+    ensure!(
+        options.remove("gssencmode").is_none_or(|mode| mode != "require"),
+        "Kerberos is not supported: use sslmode"
+    );
     if let Some(ssl) = options.remove("ssl") {
         ensure!(ssl == "true", "the option ssl can only be true: use sslmode");
         options.entry("sslmode".into()).or_insert("require".into());
@@ -165,7 +169,7 @@ mod tests {
     fn urls_are_read_as_hosts_hand_them_out() {
         for url in [
             "postgres://me:p%40ss@db.example/app?sslmode=require",
-            "postgresql://me:p@ss@db.example/app?sslmode=require&pgbouncer=true&supa=base-pooler.x",
+            "postgresql://me:p@ss@db.example/app?sslmode=require&gssencmode=disable&pgbouncer=true&supa=base-pooler.x",
             "psql 'postgresql://me:p%40ss@db.example/app?sslmode=require'",
             "export DATABASE_URL=\"postgresql+psycopg://me:p%40ss@db.example/app?sslmode=require&schema=public\"\n",
             "jdbc:postgresql://db.example/app?user=me&password=p@ss&ssl=true",

@@ -147,5 +147,7 @@ fn no_reply(error: reqwest::Error) -> Outcome {
 
 /// The URL is left out: it holds the device's token.
 fn describe(error: reqwest::Error) -> String {
-    format!("{:#}", anyhow::Error::new(error.without_url()))
+    let cause = format!("{:#}", anyhow::Error::new(error.without_url()));
+    let is_untrusted = cause.contains("certificate verify failed");
+    if is_untrusted { format!("its certificate is not trusted (a private CA goes in ca_file): {cause}") } else { cause }
 }

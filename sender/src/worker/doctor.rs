@@ -28,7 +28,7 @@ pub async fn doctor(path: &Path) -> Vec<Finding> {
         }
     }));
     if let Err(error) = check_database(&config, &mut findings).await {
-        let fix = "Check that Postgres is up and takes writes, and that database_url has its host and port.";
+        let fix = "Check that Postgres is up, takes writes and has connections to spare, and that database_url has its host and port.";
         let is_away = !error.is::<Refusal>() && error.to_string().starts_with("cannot connect");
         findings.push(Finding { fix: is_away.then(|| fix.to_owned()), ..failed("database", &error) });
     }
@@ -50,6 +50,13 @@ async fn check_database(config: &Config, findings: &mut Vec<Finding>) -> Result<
             &format!("Run GRANT bellpush_sender TO {user};"),
         ),
     });
+
+    for provider in &config.providers {
+        let checked = db.check_retry_policy(&provider.retry_policy).await;
+        findings.extend(
+            checked.with_context(|| format!("providers.{}", provider.key)).err().map(|error| failed("config", &error)),
+        );
+    }
 
     let listening = async {
         let target = Target::parse(config.listen_url.as_ref().unwrap_or(&config.database_url))?;
