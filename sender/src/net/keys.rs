@@ -50,8 +50,12 @@ pub fn rsa_key(text: &str) -> Result<PKey<Private>> {
 
 /// Base64 in either alphabet, with or without padding, however its lines are broken.
 pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    let digits = text.replace("\\n", "").replace("\\r", "").replace('+', "-").replace('/', "_");
-    URL_SAFE_NO_PAD.decode(digits.replace(|c: char| c.is_whitespace() || c == '=' || c == '\\', "")).ok()
+    // In one pass, or what is left of an escaped "\\n" could take a following "r" with it.
+    let pieces = text.split('\\').enumerate();
+    let digits: String =
+        pieces.map(|(at, piece)| piece.strip_prefix(['n', 'r']).filter(|_| at > 0).unwrap_or(piece)).collect();
+    let digits = digits.replace('+', "-").replace('/', "_");
+    URL_SAFE_NO_PAD.decode(digits.replace(|c: char| c.is_whitespace() || c == '=', "")).ok()
 }
 
 /// A short name for a credential that gives nothing of it away.
@@ -96,4 +100,22 @@ fn from_scalar(bytes: &[u8]) -> Result<PKey<Private>> {
 
 fn p256() -> Result<EcGroup> {
     Ok(EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_key_loads_however_its_line_breaks_were_escaped() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..300 {
+            let key = from_scalar(&[(); 32].map(|()| random.u8(..255))).unwrap();
+            let pem = String::from_utf8(key.private_key_to_pem_pkcs8().unwrap()).unwrap();
+            for line_break in ["", " ", "\r\n", r"\n", r"\r\n", r"\\n", r"\\r\\n"] {
+                let mangled = pem.replace('\n', line_break);
+                assert!(p256_key(&mangled).is_ok_and(|loaded| loaded.public_eq(&key)), "{mangled}");
+            }
+        }
+    }
 }
