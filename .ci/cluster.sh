@@ -70,10 +70,15 @@ remove_cluster() {
 # Not under the checkout or the cache, which the postgres user may be unable to enter.
 new_cluster_directory() { mktemp -d /var/tmp/bellpush.XXXXXXXX; }
 
-# A cluster that lasts as long as this script. The arguments are lines for postgresql.conf.
-start_own_cluster() {
+# Sets OWN_CLUSTER to a directory that lasts as long as this script.
+make_own_directory() {
     OWN_CLUSTER=$(new_cluster_directory)
     trap 'remove_cluster "$OWN_CLUSTER"' EXIT
+}
+
+# The arguments are lines for postgresql.conf.
+start_own_cluster() {
+    make_own_directory
     create_cluster "$OWN_CLUSTER" "$@"
     start_cluster "$OWN_CLUSTER"
 }

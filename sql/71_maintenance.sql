@@ -81,6 +81,7 @@ BEGIN
             (SELECT oldest.ctid FROM @extschema@._bp_inbox_change oldest
              WHERE oldest.feed = this_feed ORDER BY oldest.xid, oldest.id LIMIT batch)
             UNION ALL
+            -- What a restore brought. Unlike <>, two ranges can use the index.
             (SELECT restored.ctid FROM @extschema@._bp_inbox_change restored WHERE restored.feed < this_feed OR restored.feed > this_feed LIMIT batch)))
       AND (c.changed_at < moment - interval '2 days' OR c.feed <> this_feed);
     more := more OR FOUND;

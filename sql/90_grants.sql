@@ -3,10 +3,11 @@
 
 DO $$
 DECLARE
+    impostor CONSTANT text := @extschema@._bp_impostor();
     mend text;
 BEGIN
-    IF @extschema@._bp_impostor() IS NOT NULL THEN
-        RAISE EXCEPTION '%', @extschema@._bp_impostor() USING HINT = 'Drop or rename it, or install into a schema of its own.';
+    IF impostor IS NOT NULL THEN
+        RAISE EXCEPTION '%', impostor USING HINT = 'Drop or rename it, or install into a schema of its own.';
     END IF;
     PERFORM @extschema@._bp_set_privileges(current_setting('bellpush.existing_objects')::oid[]);
 

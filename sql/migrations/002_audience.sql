@@ -147,7 +147,8 @@ CREATE TABLE @extschema@.bp_stat (
 );
 
 -- Counts on their way to bp_stat. Writers only append, so none waits for another, and a count that
--- commits late is still there for the next rollup.
+-- commits late is still there for the next rollup. It repeats bp_stat's columns because LIKE would copy
+-- the names of their NOT NULL constraints, which Postgres 18 then changes in a restore.
 CREATE TABLE @extschema@._bp_count (
     hour        timestamptz NOT NULL,
     type        text NOT NULL,

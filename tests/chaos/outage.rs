@@ -14,8 +14,7 @@ const USERS: usize = 1000;
 /// The default schedule runs `speed` times as fast. The breaker's waits stay as they are.
 pub fn run(backlog: usize, speed: u32, verdict: &mut Verdict) {
     let cluster = Cluster::started();
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     let url = db.url_for("bellpush_sender");
     let world = World::around(db, &url);
     let (db, apns) = (&world.db, &world.sandbox.apns);

@@ -122,8 +122,7 @@ pub fn run(seed: u64, notifications: usize, decks: usize, verdict: &mut Verdict)
 impl Storm {
     fn gather(mut random: Rng) -> (Self, Vec<Caller>) {
         let primary = Cluster::started();
-        let db = primary.database();
-        db.install("public");
+        let db = primary.install();
         let [sender_url, app_url] = ["bellpush_sender", "bellpush_admin"].map(|role| db.url_for(role));
         let world = World::around(db, "");
         world.db.run(audit::RECORD_CLAIMS);

@@ -119,6 +119,13 @@ impl Cluster {
         Database::at(&self.url())
     }
 
+    /// The same, with Bellpush put into it.
+    pub fn install(&self) -> Database {
+        let db = self.database();
+        db.install("public");
+        db
+    }
+
     fn program(&self, name: &str) -> Command {
         let mut command = Command::new(postgres_program(name));
         command.current_dir(self.path()).env_clear();

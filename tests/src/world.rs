@@ -114,6 +114,12 @@ impl World {
         self.bellpush(&["drain"]).success()
     }
 
+    /// Registers a browser, an iPhone and an Android phone.
+    pub fn register_each_kind(&self, user: impl ToString) -> [Device; 3] {
+        let Sandbox { web_push, apns, fcm, .. } = &self.sandbox;
+        [web_push.browser(), apns.iphone(), fcm.android()].map(|device| self.register(user.to_string(), device))
+    }
+
     /// Registers the device, and its provider, so that jobs can be made before any sender has run.
     pub fn register(&self, user: impl ToString, device: Device) -> Device {
         self.db.run(&format!(

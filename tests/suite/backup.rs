@@ -5,7 +5,7 @@ use bellpush_tests::database::is_plain;
 use bellpush_tests::process::Process;
 
 use crate::prelude::*;
-use crate::privileges::{grant_by_default, rights};
+use crate::privileges::{anon_with_default_privileges, rights};
 
 const CONTENTS: &str = "
     SELECT relname, query_to_xml(format('SELECT %s FROM %I t ORDER BY 1', CASE relkind WHEN 'S' THEN '(last_value, is_called)' ELSE 't::text' END, relname), false, true, '')
@@ -97,9 +97,7 @@ fn a_parallel_dump_brings_back_every_row_sequence_policy_and_grant_and_queued_wo
 fn after_a_restore_that_drops_privileges_a_reset_puts_them_right() {
     let world = World::default();
     let restored = Database::empty();
-    let anon = format!("anon_{}", restored.name);
-    restored.run(&format!("CREATE ROLE {anon}"));
-    grant_by_default(&restored, &anon);
+    let anon = anon_with_default_privileges(&restored);
     run(&world, "pg_dump", &["--format=custom", "--file=dump", &world.db.url()]);
     run(&world, "pg_restore", &["--no-owner", "--no-privileges", "--dbname", &restored.url(), "dump"]);
     let faults = "SELECT count(*) FROM bp_diagnose() WHERE status = 'fail'";

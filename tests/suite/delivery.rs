@@ -73,8 +73,7 @@ fn four_senders_on_one_queue_send_each_delivery_once() {
     let world = World::default();
     world.set("providers.apns.concurrency", 5);
     let sandbox = &world.sandbox;
-    let devices = [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-        .map(|device| world.register(1, device));
+    let devices = world.register_each_kind(1);
     // Each sender fills its five slots and stops, which shows that all four take part.
     sandbox.apns.always(Reply::Stall);
     let _senders: Vec<_> = (0..4).map(|_| world.sender()).collect();
@@ -130,16 +129,13 @@ fn an_endpoint_outside_the_allow_list_is_never_contacted_and_a_redirect_is_not_f
 #[test]
 fn no_log_level_and_no_stored_reply_shows_a_secret_or_a_token() {
     let world = World::default();
-    let sandbox = &world.sandbox;
-    let devices = [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-        .map(|device| world.register(1, device));
+    let devices = world.register_each_kind(1);
     let sender = world.start(&["run", "--log", "trace"]);
     world.db.run("SELECT bp_notify(1, 'Hello')");
     let mut secrets = Vec::new();
     for device in &devices {
         let request = device.wait_for(1, Fate::Accepted);
-        let credential =
-            request.header("authorization").split([' ', '=', ',']).max_by_key(|part| part.len()).unwrap().to_owned();
+        let credential = request.credential().to_owned();
         device.script([
             Reply::new(400, format!("cannot POST {} for {} as {credential}", request.path, device.name)),
             Reply::Reset,

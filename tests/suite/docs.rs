@@ -42,13 +42,9 @@ fn run_page(page: &str) {
         if creates_it || page.contains("```sh\nbellpush install") { Database::empty() } else { Database::installed() };
     let url = db.url();
     let world = World::around(db, &url);
-    let sandbox = &world.sandbox;
     let mut devices = Vec::new();
     if page.contains(" me ") || page.contains("'me'") {
-        devices.extend(
-            [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-                .map(|device| world.register("me", device)),
-        );
+        devices.extend(world.register_each_kind("me"));
     }
     let vapid_key = world.unset("providers.web-push.private_key");
     world.set("providers.web-push.private_key", vapid_key.clone());

@@ -25,8 +25,7 @@ fn apply_fix(world: &World, code: i32, finding: &str) {
 /// On a server of its own, where no other test's transactions can show.
 fn healthy() -> (Cluster, World) {
     let cluster = Cluster::started();
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     db.run("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
     let url = db.url_for("bellpush_sender");
     (cluster, World::around(db, &url))

@@ -11,8 +11,7 @@ const STARTED: &str = "bellpush: started the sender as process ";
 /// A server that will run the sender when it is next started, with a config that names no host.
 fn supervising() -> (Cluster, World, Device) {
     let mut cluster = Cluster::started();
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     let url = db.url_for("bellpush_sender");
     let world = World::around(db, &url.replace(&format!("127.0.0.1:{}", cluster.port), ""));
     let phone = world.register(1, world.sandbox.apns.iphone());

@@ -68,16 +68,10 @@ fn as_toml(json: &Value) -> String {
     json.as_object().map(pairs).unwrap_or_default().join("\n")
 }
 
-fn three_devices(world: &World, user: usize) -> [Device; 3] {
-    let sandbox = &world.sandbox;
-    [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-        .map(|device| world.register(user, device))
-}
-
 #[test]
 fn any_message_that_sql_accepts_is_sent_or_fails_with_a_reason() {
     let world = World::default();
-    three_devices(&world, 1);
+    world.register_each_kind(1);
     let mut random = fastrand::Rng::with_seed(10);
     let options = json!({
         "image": "https://example.com/a.png", "icon": "a", "badge": 1, "sound": "s", "threadId": "t", "silent": false,
@@ -115,7 +109,7 @@ fn any_damage_to_a_reply_or_its_headers_is_recorded_and_only_a_2xx_is_sent() {
         serde_json::from_slice(&body).unwrap(),
     ];
     let mut accepted = 0;
-    for device in (0..60).flat_map(|user| three_devices(&world, user)) {
+    for device in (0..60).flat_map(|user| world.register_each_kind(user)) {
         // Nothing here refuses a credential, and most of it shows a service that is up, so every device is tried.
         let status = random.choice([200, 201, 400, 400, 410, 410, 413, 429, 503]).unwrap();
         accepted += usize::from(status < 300);
@@ -150,7 +144,7 @@ fn replies_that_never_end_and_huge_headers_cost_little_memory() {
     let world = World::default();
     let sandbox = &world.sandbox;
     sandbox.other_web_push.speak_only_http1();
-    three_devices(&world, 1);
+    world.register_each_kind(1);
     world.register(1, sandbox.other_web_push.browser());
     let sender = world.sender();
     let peak_megabytes = || {

@@ -81,8 +81,7 @@ fn metrics_pass_promtool_and_agree_with_the_database_and_the_manual() {
 #[test]
 fn it_is_healthy_from_the_start_and_ready_only_while_the_database_answers() {
     let mut cluster = Cluster::started();
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     let world = World::around(db, &cluster.url());
     let phone = world.register(1, world.sandbox.apns.iphone());
     cluster.stop(Signal::SIGINT);
@@ -140,13 +139,10 @@ fn as_json_every_line_of_the_log_is_an_object_and_so_is_the_last_error() {
 #[test]
 fn with_every_log_of_the_sender_and_of_postgres_turned_up_none_has_a_secret_or_a_token() {
     let mut cluster = Cluster::started();
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     let url = db.url_for("bellpush_admin");
     let world = World::around(db, &url);
-    let sandbox = &world.sandbox;
-    let devices = [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-        .map(|device| world.register(1, device));
+    let devices = world.register_each_kind(1);
     world.db.run(
         "ALTER DATABASE postgres SET log_min_messages = debug5; ALTER DATABASE postgres SET log_statement = 'all';
          ALTER DATABASE postgres SET log_error_verbosity = 'verbose'; ALTER DATABASE postgres SET log_parameter_max_length_on_error = -1",
@@ -163,7 +159,7 @@ fn with_every_log_of_the_sender_and_of_postgres_turned_up_none_has_a_secret_or_a
     let mut secrets = vec![url.split([':', '@']).nth(2).unwrap().to_owned()];
     for device in &devices {
         let request = device.wait_for(1, Fate::Accepted);
-        let credential = request.header("authorization").split([' ', '=', ',']).max_by_key(|part| part.len()).unwrap();
+        let credential = request.credential();
         device.always(Reply::new(401, format!("cannot POST {} for {}", request.path, device.name)));
         secrets.extend([credential.to_owned(), device.name.clone()]);
     }

@@ -15,9 +15,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let world = World::default();
-        let sandbox = &world.sandbox;
-        let devices = [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()]
-            .map(|device| world.register(1, device));
+        let devices = world.register_each_kind(1);
         Self { world, devices }
     }
 

@@ -15,8 +15,10 @@ pub fn rights(db: &Session, role: &str) -> String {
     ))
 }
 
-/// As Supabase does, for whichever user installs.
-pub fn grant_by_default(db: &Database, role: &str) {
+/// A new role that is granted whatever the installing user creates, as on Supabase.
+pub fn anon_with_default_privileges(db: &Database) -> String {
+    let role = format!("anon_{}", db.name);
+    db.run(&format!("CREATE ROLE {role}"));
     db.owner_url();
     for objects in ["TABLES", "FUNCTIONS", "SEQUENCES"] {
         db.run(&format!(
@@ -24,14 +26,14 @@ pub fn grant_by_default(db: &Database, role: &str) {
             db.owner()
         ));
     }
+    role
 }
 
 #[test]
 fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
     let db = Database::empty();
-    let anon = format!("anon_{}", db.name);
-    db.run(&format!("CREATE ROLE {anon}; CREATE FUNCTION bp_mine() RETURNS int RETURN 1"));
-    grant_by_default(&db, &anon);
+    db.run("CREATE FUNCTION bp_mine() RETURNS int RETURN 1");
+    let anon = anon_with_default_privileges(&db);
     db.install("public");
     assert_eq!(rights(&db, &anon), "bp_mine");
     db.run("SELECT bp_reset_privileges()");

@@ -295,7 +295,6 @@ fn a_fault_at_the_token_endpoint_never_fails_the_message() {
 #[test]
 fn whatever_bytes_come_back_the_result_is_recorded() {
     let world = World::default();
-    let sandbox = &world.sandbox;
     let mut random = fastrand::Rng::with_seed(3);
     let odd_json = [
         r#"{"reason":7,"timestamp":"x"}"#,
@@ -305,14 +304,14 @@ fn whatever_bytes_come_back_the_result_is_recorded() {
         "[]",
     ];
     for user in 0..40 {
-        for device in [sandbox.web_push.browser(), sandbox.apns.iphone(), sandbox.fcm.android()] {
+        for device in world.register_each_kind(user) {
             let body = match random.u8(..4) {
                 0 => random.choice(odd_json).unwrap().into(),
                 1 => "[".repeat(1_000_000).into(),
                 _ => (0..random.usize(..5000)).map(|_| random.u8(..)).collect(),
             };
             let status = random.choice([200, 201, 299, 302, 400, 402, 410, 418, 499, 500, 599, 999]).unwrap();
-            world.register(user, device).script([Reply::Http { status, headers: Vec::new(), body }]);
+            device.script([Reply::Http { status, headers: Vec::new(), body }]);
         }
     }
     world.db.run("SELECT count(bp_notify(u, 'Hi', channels => '{push}')) FROM generate_series(0, 39) u");

@@ -7,7 +7,7 @@ use bellpush_tests::database::is_plain;
 use bellpush_tests::process::Process;
 
 use crate::prelude::*;
-use crate::privileges::{grant_by_default, rights};
+use crate::privileges::{anon_with_default_privileges, rights};
 
 fn next_binary() -> PathBuf {
     Path::new(&std::env::var_os("BELLPUSH_TEST_NEXT").unwrap()).join("bellpush")
@@ -82,9 +82,7 @@ fn with_data_callers_and_a_sender_at_work_nothing_fails_or_is_lost_and_the_catal
 #[test]
 fn the_users_grants_and_views_stay_and_default_privileges_get_nothing_new() {
     let db = Database::empty();
-    let anon = format!("anon_{}", db.name);
-    db.run(&format!("CREATE ROLE {anon}"));
-    grant_by_default(&db, &anon);
+    let anon = anon_with_default_privileges(&db);
     db.install("public");
     db.run("GRANT EXECUTE ON FUNCTION bp_status TO pg_monitor; CREATE VIEW mine AS SELECT * FROM bp_activity, (SELECT due FROM bp_status()) s");
 

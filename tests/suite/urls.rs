@@ -34,8 +34,7 @@ fn strict_server() -> (Cluster, World) {
     );
     cluster.start();
 
-    let db = cluster.database();
-    db.install("public");
+    let db = cluster.install();
     for user in ["either", "encrypted", "bare", "certified"] {
         db.run(&format!("CREATE USER {user} PASSWORD 'p@ss:w/rd' IN ROLE bellpush_sender"));
     }
@@ -137,8 +136,7 @@ fn the_pg_variables_and_the_password_file_fill_in_what_the_url_leaves_out() {
 #[test]
 fn of_several_hosts_the_sender_finds_the_primary_and_follows_a_failover() {
     let mut primary = Cluster::started();
-    let db = primary.database();
-    db.install("public");
+    let db = primary.install();
     let url = db.url_for("bellpush_sender");
     let mut standby = primary.standby();
     standby.start();

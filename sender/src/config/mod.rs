@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-pub use sources::read_text;
+pub use sources::{read_certificates, read_text};
 use syntax::{deserialize, duration, some_duration, table_of};
 
 /// A config file, read and checked.

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use native_tls::Certificate;
 use toml::Value;
 
 /// Far above any config, key or bundle of certificates.
@@ -42,6 +43,13 @@ pub fn read_text(path: &Path) -> Result<String> {
     let size = read.with_context(|| format!("cannot read {}{fix}", path.display()))?;
     ensure!((size as u64) < MAX_FILE_BYTES, "{} is over the limit of 4 MiB: is it the right file?", path.display());
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// A PEM bundle, with at least one certificate.
+pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>> {
+    let certificates = Certificate::stack_from_pem(read_text(path)?.as_bytes()).unwrap_or_default();
+    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(certificates)
 }
 
 fn read_variable(name: &str) -> Result<String> {

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use native_tls::{Certificate, Identity, TlsConnector};
+use native_tls::{Identity, TlsConnector};
 use openssl::pkey::PKey;
 use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
 use super::url::{self, Options};
-use crate::config::read_text;
+use crate::config::{read_certificates, read_text};
 
 const DEFAULT_HOST: &str = "/var/run/postgresql";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -109,12 +109,14 @@ fn take_tls(options: &mut Options) -> Result<((SslMode, Option<SslMode>), MakeTl
     // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
     ensure!(!system_roots || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");
 
-    let mut read = |name: &'static str, default: &str| {
+    let mut path_of = |name: &str, default: &str| {
         let path = options.remove(name).map(PathBuf::from).or_else(|| in_home(default));
-        let path = path.filter(|path| mode != "disable" && path.as_os_str() != "system");
-        path.map(|path| read_text(&path).context(name)).transpose()
+        path.filter(|path| mode != "disable" && path.as_os_str() != "system")
     };
-    let roots = read("sslrootcert", ".postgresql/root.crt")?;
+    let roots = path_of("sslrootcert", ".postgresql/root.crt").map(|path| read_certificates(&path));
+    let roots = roots.transpose().context("sslrootcert")?;
+    let mut read =
+        |name: &'static str, default| path_of(name, default).map(|path| read_text(&path)).transpose().context(name);
     let identity = (read("sslcert", ".postgresql/postgresql.crt")?, read("sslkey", ".postgresql/postgresql.key")?);
     ensure!(
         roots.is_some() || mode != "verify-ca",
@@ -125,9 +127,7 @@ fn take_tls(options: &mut Options) -> Result<((SslMode, Option<SslMode>), MakeTl
     tls.request_alpns(&["postgresql"]);
     tls.danger_accept_invalid_certs(mode != "verify-full" && roots.is_none());
     tls.danger_accept_invalid_hostnames(mode != "verify-full");
-    if let Some(roots) = roots {
-        let certificates = Certificate::stack_from_pem(roots.as_bytes()).unwrap_or_default();
-        ensure!(!certificates.is_empty(), "sslrootcert holds no PEM certificate");
+    if let Some(certificates) = roots {
         tls.disable_built_in_roots(true);
         certificates.into_iter().for_each(|certificate| _ = tls.add_root_certificate(certificate));
     }

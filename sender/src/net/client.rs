@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use native_tls::{Certificate, TlsConnector};
+use anyhow::{Context, Result};
+use native_tls::TlsConnector;
 use reqwest::header::AUTHORIZATION;
 use reqwest::{RequestBuilder, Url, redirect};
 use tokio_util::sync::CancellationToken;
 
 use super::reply::Reply;
-use crate::config::{ProviderConfig, read_text};
+use crate::config::{ProviderConfig, read_certificates};
 use crate::model::{Health, Outcome, Verdict, redact};
 
 /// FCM's limit, and the least that HTTP/2 recommends. A server's lower limit is obeyed too.
@@ -53,10 +53,7 @@ impl Client {
         let mut tls = TlsConnector::builder();
         tls.request_alpns(&["h2", "http/1.1"]);
         if let Some(path) = &config.ca_file {
-            let certificates =
-                Certificate::stack_from_pem(read_text(path).context("ca_file")?.as_bytes()).unwrap_or_default();
-            ensure!(!certificates.is_empty(), "ca_file: {} holds no PEM certificate", path.display());
-            for certificate in certificates {
+            for certificate in read_certificates(path).context("ca_file")? {
                 tls.add_root_certificate(certificate);
             }
         }

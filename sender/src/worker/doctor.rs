@@ -36,9 +36,8 @@ pub async fn doctor(path: &Path) -> Vec<Finding> {
 }
 
 async fn check_database(config: &Config, findings: &mut Vec<Finding>) -> Result<()> {
-    let db =
-        Db::open(&Arc::new(Target::parse(&config.database_url).context("database_url")?), config.schema.as_deref())
-            .await?;
+    let target = Arc::new(Target::parse(&config.database_url).context("database_url")?);
+    let db = Db::open(&target, config.schema.as_deref()).await?;
     findings.push(fine("database", format!("it has Bellpush {}, and takes writes", db.version().await?.version)));
 
     findings.push(match db.user().await? {
@@ -59,8 +58,8 @@ async fn check_database(config: &Config, findings: &mut Vec<Finding>) -> Result<
     }
 
     let listening = async {
-        let target = Target::parse(config.listen_url.as_ref().unwrap_or(&config.database_url))?;
-        bell::open(&db, &target, &Arc::default()).await
+        let direct = config.listen_url.as_deref().map(Target::parse).transpose()?;
+        bell::open(&db, direct.as_ref().unwrap_or(&target), &Arc::default()).await
     };
     findings.push(match listening.await.context("listen_url") {
         Ok(Some(_)) => fine("listen", "LISTEN hears a NOTIFY from another connection".to_owned()),

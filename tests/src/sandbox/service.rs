@@ -78,6 +78,11 @@ impl Request {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
+
+    /// The secret part of its authorization.
+    pub fn credential(&self) -> &str {
+        self.header("authorization").split([' ', '=', ',']).max_by_key(|part| part.len()).unwrap()
+    }
 }
 
 #[derive(Default)]
