@@ -145,3 +145,12 @@ fn pushes_that_mostly_fail_for_good_and_an_unknown_retry_policy_are_found() {
     world.set("providers.fcm.retry_policy", "eager");
     assert_has(&doctor(&world, 1), r#"FAIL config providers.fcm: unknown retry policy "eager""#);
 }
+
+#[test]
+fn a_server_without_autovacuum_fails_the_check() {
+    let (_cluster, world) = healthy();
+    world.db.run("ALTER SYSTEM SET autovacuum = off");
+    world.db.run("SELECT pg_reload_conf()");
+    world.db.until("SHOW autovacuum", "off");
+    assert_has(&doctor(&world, 1), "FAIL vacuum autovacuum is off");
+}

@@ -71,7 +71,12 @@ fn the_sender_starts_with_the_server_and_comes_back_when_it_or_its_supervisor_is
     sender(&cluster, 4);
     cluster.server().logged_after("ready to accept", 2);
     delivers(&cluster, &phone);
-    // Each sender has the server's log open, so this returns only once all four have ended.
+
+    // How the manual says to reload its config.
+    kill(sender(&cluster, 4), Signal::SIGTERM).unwrap();
+    sender(&cluster, 5);
+    delivers(&cluster, &phone);
+    // Each sender has the server's log open, so this returns only once all five have ended.
     cluster.stop(Signal::SIGINT);
 }
 

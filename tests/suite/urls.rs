@@ -123,6 +123,12 @@ fn the_pg_variables_and_the_password_file_fill_in_what_the_url_leaves_out() {
     with(&[("DATABASE_URL", "psql 'postgresql://bare@127.0.0.1?pgbouncer=true'")], "f|bellpush");
     with(&[("DATABASE_URL", "host=127.0.0.1 application_name='my sender'")], "t|my sender");
 
+    with(&[("PGHOST", "127.0.0.1"), ("PGOPTIONS", "-c no_such_setting=1")], "no_such_setting");
+    with(
+        &[("PGHOST", "127.0.0.1,127.0.0.1"), ("PGPORT", &format!("1,{port}")), ("PGLOADBALANCEHOSTS", "random")],
+        "t|bellpush",
+    );
+
     let no_password = [("PGHOST", "127.0.0.1"), ("PGPASSWORD", "")];
     with(&no_password, "password missing");
     std::fs::write(
