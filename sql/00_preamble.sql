@@ -3,8 +3,11 @@
 -- Conventions for all that follows:
 --   * Every function pins search_path and writes the schema before our names, and every call
 --     passes exactly the declared types, so no one's decoy object can run with the owner's rights.
+--   * A function's settings cost more than a small body does. So a helper that runs for each row has
+--     a body that is bound as it is created (RETURN or BEGIN ATOMIC), needs none, and is inlined.
 --   * A join to a large table reads `t.id = ANY (ARRAY[x])`. Unlike `t.id = x` it can only be run as
 --     an index lookup, so a plan that was cached while the table was empty stays good when it fills.
+--     So does the longer `LATERAL (... WHERE t.id = x OFFSET 0)`, which is quicker: hot paths use that.
 --   * The text is ASCII, so that a database in any encoding can read it as far as the check below.
 --   * A view names its columns, and gains new ones only at its end, or an upgrade could not replace it.
 

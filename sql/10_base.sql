@@ -174,7 +174,9 @@ BEGIN
     ELSIF pg_column_size(value || '{}'::jsonb) > 2048 THEN
         PERFORM @extschema@._bp_check_digits(argument, value, 262144);
     END IF;
-    PERFORM @extschema@._bp_check_size(argument, octet_length(value::text), 262144);
+    IF octet_length(value::text) > 262144 THEN
+        PERFORM @extschema@._bp_check_size(argument, octet_length(value::text), 262144);
+    END IF;
     RETURN value;
 END
 $$;
@@ -208,8 +210,10 @@ $$;
 
 -- A JSON array as an array of text.
 CREATE OR REPLACE FUNCTION @extschema@._bp_texts(value jsonb) RETURNS text[]
-LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT jsonb_array_elements_text(value))
+LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT jsonb_array_elements_text(value));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_except(ids bigint[], unwanted bigint[]) RETURNS bigint[]

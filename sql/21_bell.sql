@@ -6,11 +6,7 @@
 -- the lock keeps it until its commit, and so keeps the sender from falling asleep on its job.
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_bell_key(provider text) RETURNS bigint
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN hashtextextended('bellpush @extschema@ ' || provider, 0);
-END
-$$;
+LANGUAGE sql IMMUTABLE RETURN hashtextextended('bellpush @extschema@ ' || provider, 0::bigint);
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_ring() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -18,9 +14,7 @@ DECLARE
     bell CONSTANT text := coalesce(NEW.provider, 'tick');
 BEGIN
     IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(bell)) THEN
-        IF @extschema@._bp_setting_of('wake') = 'on' THEN
-            PERFORM pg_notify('bellpush', bell);
-        END IF;
+        PERFORM pg_notify('bellpush', bell) WHERE NOT EXISTS (SELECT FROM @extschema@._bp_setting s WHERE s.name = 'wake' AND s.value = 'off');
     END IF;
     RETURN NULL;
 END

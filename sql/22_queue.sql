@@ -5,19 +5,17 @@ COMMENT ON TABLE @extschema@.bp_job IS
     'Work that is not finished: one job per notification and provider, and those without a provider for bp_tick. A finished job is deleted.';
 COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of attempts: see bp_redrive.';
 COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
+COMMENT ON COLUMN @extschema@.bp_job.place IS 'Internal: what orders the queue. It is run_at, or while claimed what that was before.';
 COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
 COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, tally, forget, rollup or prune.';
 COMMENT ON COLUMN @extschema@.bp_job.key IS 'What a job for bp_tick is about, such as rollup-2026-07-30T15.';
 COMMENT ON COLUMN @extschema@.bp_job.state IS 'Internal: the arguments of a job for bp_tick, and how far it has got.';
 COMMENT ON COLUMN @extschema@.bp_job.queue IS 'Internal: the side queue that it waits in, if any.';
+COMMENT ON COLUMN @extschema@.bp_job.bytes IS 'Internal: about what it adds to a claim''s answer.';
 COMMENT ON COLUMN @extschema@.bp_job.reported IS 'Internal: the deliveries that the current claim has left queued so far.';
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_priority_rank(priority text) RETURNS smallint
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (array_position(ARRAY['high', 'normal', 'low'], priority) - 1)::smallint;
-END
-$$;
+LANGUAGE sql IMMUTABLE RETURN (CASE priority WHEN 'high' THEN 0 WHEN 'normal' THEN 1 WHEN 'low' THEN 2 END)::smallint;
 
 -- Queues background work for bp_tick, behind any notification that is due.
 CREATE OR REPLACE FUNCTION @extschema@._bp_enqueue(kind text, key text, state jsonb, run_at timestamptz) RETURNS void
@@ -70,8 +68,8 @@ BEGIN
         UPDATE @extschema@.bp_job j SET delivery_ids = others WHERE j.id = job RETURNING j.*
     )
     INSERT INTO @extschema@.bp_job (
-        kind, provider, priority, notification_id, expires_at, retry_policy, delivery_ids, queue, attempts, run_at, last_error)
-    SELECT kept.kind, kept.provider, kept.priority, kept.notification_id, kept.expires_at, kept.retry_policy, deliveries,
+        kind, provider, priority, notification_id, expires_at, retry_policy, bytes, delivery_ids, queue, attempts, run_at, last_error)
+    SELECT kept.kind, kept.provider, kept.priority, kept.notification_id, kept.expires_at, kept.retry_policy, kept.bytes, deliveries,
            new_queue, new_attempts, new_run_at, coalesce(new_error, kept.last_error)
     FROM kept
     RETURNING id INTO split;

@@ -3,19 +3,15 @@
 COMMENT ON TABLE @extschema@.bp_preference IS 'What each user has chosen; "*" is any type or channel. bp_preferences gives what is in force.';
 
 -- Any matching choice that says off wins; else any that says on; else the type's default; else on.
-CREATE OR REPLACE FUNCTION @extschema@._bp_wants(owner_id text, type_name text, definition jsonb, channel_name text) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    IF definition @> '{"critical": true}' THEN
-        RETURN true;
-    END IF;
-    RETURN coalesce(
-        (SELECT bool_and(p.enabled) FROM @extschema@.bp_preference p
-         WHERE p.user_id = owner_id AND p.type IN (type_name, '*') AND p.channel IN (channel_name, '*')),
-        (definition #> ARRAY['defaults', channel_name])::boolean,
-        true);
-END
-$$;
+-- It gives one row, because only a function that gives rows can be inlined with a query in it.
+CREATE OR REPLACE FUNCTION @extschema@._bp_wants(owner_id text, type_name text, definition jsonb, channel_name text)
+RETURNS TABLE (is_wanted boolean)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT definition -> 'critical' IS NOT DISTINCT FROM 'true'
+           OR coalesce(bool_and(p.enabled), (definition -> 'defaults' -> channel_name)::boolean, true)
+    FROM @extschema@.bp_preference p
+    WHERE p.user_id = owner_id AND (p.type = type_name OR p.type = '*') AND (p.channel = channel_name OR p.channel = '*');
+END;
 
 -- By the clock, since a procedure that loops over bp_tick or bp_claim is one endless statement. It is
 -- declared STABLE so that the view below can still be merged into the queries that use it.
@@ -30,15 +26,15 @@ $$;
 -- claiming it both look here, so a change holds for work that is already queued.
 CREATE OR REPLACE VIEW @extschema@._bp_addressed AS
 SELECT n.id, n.created_at, n.due_at, n.ttl, n.broadcast_id, n.user_id, n.type, n.channels, n.priority, n.title, n.options,
-    t.definition,
+    n.body, n.url, n.data, n.collapse_key, n.bytes, t.definition,
     n.canceled_at IS NOT NULL OR b.state IS NOT DISTINCT FROM 'canceled' AS is_canceled,
     b.state IS NOT DISTINCT FROM 'paused' AS is_paused,
     CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE AND NOT n.options @> '{"silent": true}'
          THEN @extschema@._bp_quiet_until_now(u.profile) END AS quiet_until
 FROM @extschema@.bp_notification n
-LEFT JOIN @extschema@.bp_type t ON t.name = ANY (ARRAY[n.type])
-LEFT JOIN @extschema@._bp_user u ON u.user_id = ANY (ARRAY[n.user_id])
-LEFT JOIN @extschema@._bp_broadcast b ON b.id = ANY (ARRAY[n.broadcast_id]);
+LEFT JOIN LATERAL (SELECT t.definition FROM @extschema@.bp_type t WHERE t.name = n.type OFFSET 0) t ON true
+LEFT JOIN LATERAL (SELECT u.profile FROM @extschema@._bp_user u WHERE u.user_id = n.user_id OFFSET 0) u ON true
+LEFT JOIN LATERAL (SELECT b.state FROM @extschema@._bp_broadcast b WHERE b.id = n.broadcast_id OFFSET 0) b ON true;
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_set_preference(user_id anycompatible, type text, channel text, enabled boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -62,13 +58,12 @@ COMMENT ON FUNCTION @extschema@.bp_set_preference IS
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_preferences(user_id anycompatible)
 RETURNS TABLE (type text, label text, channel text, enabled boolean, critical boolean)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     owner_id text := @extschema@._bp_user_id(format('%s', user_id), pg_typeof(user_id));
 BEGIN
     RETURN QUERY
-    SELECT known.name, coalesce(t.definition ->> 'label', known.name), c.name,
-           @extschema@._bp_wants(owner_id, known.name, t.definition, c.name), (t.definition @> '{"critical": true}') IS TRUE
+    SELECT known.name, coalesce(t.definition ->> 'label', known.name), c.name, w.is_wanted, (t.definition @> '{"critical": true}') IS TRUE
     FROM (
         SELECT defined.name FROM @extschema@.bp_type defined
         UNION
@@ -76,6 +71,7 @@ BEGIN
     ) known
     LEFT JOIN @extschema@.bp_type t ON t.name = known.name
     CROSS JOIN jsonb_array_elements_text(coalesce(t.definition -> 'channels', '["inApp", "push"]')) WITH ORDINALITY c (name, position)
+    CROSS JOIN @extschema@._bp_wants(owner_id, known.name, t.definition, c.name) w
     ORDER BY known.name, c.position;
 END
 $$;

@@ -28,7 +28,7 @@ BEGIN
     )
     INSERT INTO @extschema@._bp_count (hour, type, channel, provider, status, deliveries, total_delay)
     SELECT date_trunc('hour', moment, 'UTC'), n.type, s.channel, s.provider, s.status, count(*), sum(moment - s.created_at)
-    FROM settled s JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[s.notification_id])
+    FROM settled s, LATERAL (SELECT n.type FROM @extschema@.bp_notification n WHERE n.id = s.notification_id OFFSET 0) n
     GROUP BY n.type, s.channel, s.provider, s.status;
 END
 $$;
@@ -53,40 +53,53 @@ BEGIN
 END
 $$;
 
+-- Those of a job's deliveries that are still queued, each with its token, or with the status and the error that
+-- it should end with instead. Nothing is cached anywhere, so this is what makes a cancel, an opt-out, a sign-out
+-- or a disabled token hold for work that is already queued.
+CREATE OR REPLACE FUNCTION @extschema@._bp_prospects(
+    delivery_ids bigint[], is_expired boolean, is_canceled boolean, owner_id text, type_name text, definition jsonb
+) RETURNS TABLE (id bigint, device_id bigint, host text, token text, verdict text[])
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT d.id, d.device_id, d.host, v.token, CASE
+        WHEN is_canceled THEN ARRAY['canceled', 'canceled']
+        WHEN is_expired THEN ARRAY['expired', 'expired']
+        WHEN NOT w.is_wanted THEN ARRAY['suppressed', 'opted_out']
+        WHEN v.user_id IS NULL THEN ARRAY['canceled', 'device_removed']
+        WHEN v.user_id <> owner_id OR v.provider <> d.provider THEN ARRAY['canceled', 'device_moved']
+        WHEN v.disabled_at IS NOT NULL THEN ARRAY['failed', 'device_disabled']
+        WHEN d.provider <> ALL (ARRAY(SELECT p.key FROM @extschema@.bp_provider p)) THEN ARRAY['failed', 'provider_not_configured']
+    END
+    FROM (
+        SELECT d.id, d.device_id, d.host, d.channel, d.provider FROM @extschema@.bp_delivery d
+        WHERE d.id = ANY (delivery_ids) AND d.status = 'queued' OFFSET 0
+    ) d
+    CROSS JOIN @extschema@._bp_wants(owner_id, type_name, definition, d.channel) w
+    LEFT JOIN LATERAL (
+        SELECT v.user_id, v.provider, v.token, v.disabled_at FROM @extschema@.bp_device v WHERE v.id = d.device_id OFFSET 0
+    ) v ON true;
+END;
+
 -- Looks again at jobs that the caller has taken. Settles each delivery that should no longer go,
--- deletes the jobs that this empties, and returns the rest. Nothing is cached anywhere, so this is
--- what makes a cancel, an opt-out, a sign-out or a disabled token hold for work that is already queued.
+-- deletes the jobs that this empties, and returns the rest.
 CREATE OR REPLACE FUNCTION @extschema@._bp_screen(job_ids bigint[]) RETURNS @extschema@._bp_sendable[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    moment CONSTANT timestamptz := clock_timestamp();
     finals @extschema@._bp_final[];
     sendable @extschema@._bp_sendable[];
     emptied bigint[];
 BEGIN
-    WITH queued AS MATERIALIZED (
-        SELECT j.id AS job_id, d.id, d.device_id, d.host, v.token, n.quiet_until,
-            CASE WHEN n.is_paused THEN 'broadcast:' || n.broadcast_id END AS paused_in, CASE
-            WHEN n.is_canceled THEN ARRAY['canceled', 'canceled']
-            WHEN j.expires_at <= clock_timestamp() THEN ARRAY['expired', 'expired']
-            WHEN NOT @extschema@._bp_wants(n.user_id, n.type, n.definition, d.channel) THEN ARRAY['suppressed', 'opted_out']
-            WHEN v.id IS NULL THEN ARRAY['canceled', 'device_removed']
-            WHEN v.user_id <> n.user_id OR v.provider <> d.provider THEN ARRAY['canceled', 'device_moved']
-            WHEN v.disabled_at IS NOT NULL THEN ARRAY['failed', 'device_disabled']
-            WHEN j.provider <> ALL (ARRAY(SELECT p.key FROM @extschema@.bp_provider p))
-                THEN ARRAY['failed', 'provider_not_configured']
-        END AS verdict
-        FROM @extschema@.bp_job j
-        JOIN @extschema@._bp_addressed n ON n.id = ANY (ARRAY[j.notification_id])
-        JOIN @extschema@.bp_delivery d ON d.id = ANY (j.delivery_ids) AND d.status = 'queued'
-        LEFT JOIN @extschema@.bp_device v ON v.id = ANY (ARRAY[d.device_id])
-        WHERE j.id = ANY (job_ids)
-    )
-    SELECT array_agg((q.id, q.verdict[1], q.verdict[2], false, NULL, NULL)::@extschema@._bp_final)
-               FILTER (WHERE q.verdict IS NOT NULL),
-           array_agg((q.job_id, q.id, q.device_id, q.host, q.token, q.quiet_until, q.paused_in)::@extschema@._bp_sendable)
-               FILTER (WHERE q.verdict IS NULL)
+    SELECT array_agg((d.id, d.verdict[1], d.verdict[2], false, NULL, NULL)::@extschema@._bp_final) FILTER (WHERE d.verdict IS NOT NULL),
+           array_agg((j.id, d.id, n.quiet_until, d.host, CASE WHEN n.is_paused THEN 'broadcast:' || n.broadcast_id END)::@extschema@._bp_sendable)
+               FILTER (WHERE d.verdict IS NULL)
     INTO finals, sendable
-    FROM queued q;
+    FROM @extschema@.bp_job j
+    CROSS JOIN LATERAL (SELECT * FROM @extschema@._bp_addressed n WHERE n.id = j.notification_id OFFSET 0) n
+    CROSS JOIN LATERAL (
+        SELECT * FROM @extschema@._bp_prospects(j.delivery_ids, j.expires_at <= moment, n.is_canceled, n.user_id, n.type, n.definition) OFFSET 0
+    ) d
+    WHERE j.id = ANY (job_ids);
 
     PERFORM @extschema@._bp_settle(finals);
     emptied := @extschema@._bp_except(job_ids, ARRAY(SELECT s.job_id FROM unnest(sendable) s));

@@ -89,11 +89,11 @@ BEGIN
     FOR candidate IN
         -- Enough to find some that other ticks have not taken.
         SELECT due.id, due.key FROM generate_series(0, 2) p (rank) CROSS JOIN LATERAL (
-            SELECT j.id, j.key, j.run_at FROM @extschema@.bp_job j
-            WHERE j.provider IS NULL AND j.died_at IS NULL AND j.priority = p.rank::smallint AND j.run_at <= moment
-            ORDER BY j.run_at LIMIT max_jobs * 4
+            SELECT j.id, j.key, j.place FROM @extschema@.bp_job j
+            WHERE j.provider IS NULL AND j.died_at IS NULL AND j.priority = p.rank::smallint AND j.place <= moment
+            ORDER BY j.place LIMIT max_jobs * 4
         ) due
-        ORDER BY p.rank, due.run_at
+        ORDER BY p.rank, due.place
     LOOP
         -- The key before the row: a digest needs all of its group's rows to be free.
         CONTINUE WHEN NOT @extschema@._bp_try_job_key(candidate.key);

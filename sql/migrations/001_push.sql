@@ -112,7 +112,7 @@ CREATE TABLE @extschema@.bp_delivery (
     error           text,
     response        text,
     message_id      text
-) WITH (fillfactor = 80);  -- room to record the outcome in place, without touching an index
+) WITH (fillfactor = 55);  -- room to record the outcome in place, without touching an index
 CREATE INDEX _bp_delivery_by_notification ON @extschema@.bp_delivery (notification_id);
 
 -- The queue. Its rows are narrow and short-lived, so it is vacuumed by count, not by share.
@@ -125,8 +125,12 @@ CREATE TABLE @extschema@.bp_job (
     expires_at      timestamptz,
     died_at         timestamptz,
     claimed_at      timestamptz,
+    was_due_at      timestamptz,
+    -- A claimed job keeps its place, so that a claim changes no indexed column and Postgres can make it in place.
+    place           timestamptz NOT NULL GENERATED ALWAYS AS (CASE WHEN claim IS NULL THEN run_at ELSE was_due_at END) STORED,
     claim           uuid,
     attempts        integer NOT NULL DEFAULT 0,
+    bytes           integer NOT NULL DEFAULT 0,
     priority        smallint NOT NULL,
     kind            text NOT NULL,
     status          text NOT NULL DEFAULT 'pending',
@@ -140,14 +144,15 @@ CREATE TABLE @extschema@.bp_job (
     last_error      text,
     CONSTRAINT pending_or_dead CHECK (status = CASE WHEN died_at IS NULL THEN 'pending' ELSE 'dead' END)
 ) WITH (
+    fillfactor = 42,  -- room for that
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 0,
     vacuum_truncate = false  -- truncating takes a lock that would stall bp_notify
 );
 -- Each query can use only the index that was made for it. That is why some say "status = 'pending'"
 -- and others "died_at IS NULL", which is the same thing.
-CREATE INDEX _bp_job_due ON @extschema@.bp_job (provider, queue, priority, run_at) WHERE status = 'pending' AND provider IS NOT NULL;
+CREATE INDEX _bp_job_due ON @extschema@.bp_job (provider, queue, priority, place) WHERE status = 'pending' AND provider IS NOT NULL;
 CREATE INDEX _bp_job_expiring ON @extschema@.bp_job (expires_at) WHERE died_at IS NULL AND expires_at IS NOT NULL;
-CREATE INDEX _bp_job_to_tick ON @extschema@.bp_job (priority, run_at) WHERE died_at IS NULL AND provider IS NULL;
+CREATE INDEX _bp_job_to_tick ON @extschema@.bp_job (priority, place) WHERE died_at IS NULL AND provider IS NULL;
 CREATE INDEX _bp_job_by_notification ON @extschema@.bp_job (notification_id) WHERE provider IS NULL AND notification_id IS NOT NULL;
 CREATE INDEX _bp_job_by_key ON @extschema@.bp_job (key) WHERE key IS NOT NULL;
 CREATE INDEX _bp_job_dead ON @extschema@.bp_job (died_at) WHERE status = 'dead';
@@ -168,10 +173,8 @@ CREATE TYPE @extschema@._bp_final AS (
 CREATE TYPE @extschema@._bp_sendable AS (
     job_id      bigint,
     delivery_id bigint,
-    device_id   bigint,
-    host        text,
-    token       text,
     quiet_until timestamptz,
+    host        text,
     paused_in   text  -- the side queue of its broadcast, if that is paused
 );
 
@@ -191,5 +194,6 @@ CREATE TYPE @extschema@._bp_result AS (
     provider    text,
     host        text,
     claimed_at  timestamptz,
-    faulted_at  timestamptz
+    faulted_at  timestamptz,
+    is_alone    boolean  -- its claim holds a job that has no other delivery
 );

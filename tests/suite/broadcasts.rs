@@ -122,7 +122,7 @@ fn pause_stops_the_fan_out_and_its_queued_pushes_and_resume_loses_none() {
     db.run("SELECT bp_control_broadcast(1, 'pause'), bp_notify(1, 'Not paused', priority => 'low')");
     tick(&db);
 
-    let claimed = "SELECT jsonb_array_length(bp_claim('custom', 2000) -> 'jobs')";
+    let claimed = "SELECT json_array_length(bp_claim('custom', 2000) -> 'jobs')";
     assert_eq!([db.run(claimed), db.run(claimed), db.run(PROGRESS)], ["1", "0", "paused||1000|1000|0|0"]);
 
     assert_eq!(

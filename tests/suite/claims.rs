@@ -37,7 +37,7 @@ fn a_claim_by_id_takes_only_those_jobs_and_only_when_due() {
 fn a_claim_of_huge_notifications_is_cut_short_and_loses_none() {
     let db = queue_with(1, 1);
     db.run("SELECT count(bp_notify(1, 'Hi', repeat('x', 262144))) FROM generate_series(1, 20)");
-    let size = "SELECT jsonb_array_length(c -> 'jobs'), c -> 'more' FROM bp_claim('custom', 100) c";
+    let size = "SELECT json_array_length(c -> 'jobs'), c -> 'more' FROM bp_claim('custom', 100) c";
     assert_eq!([db.run(size), db.run(size)], ["16|true", "4|false"]);
 }
 

@@ -26,7 +26,7 @@ fn three_browsers_and_an_iphone_make_two_jobs_and_four_deliveries() {
             push("2", "web-push", "1"), push("3", "web-push", "2"), push("4", "web-push", "3"), push("5", "apns", "4"),
         ]})
     );
-    assert_eq!(world.db.run("SELECT provider, delivery_ids FROM bp_job ORDER BY id"), "web-push|{2,3,4}\napns|{5}");
+    assert_eq!(world.db.run("SELECT provider, delivery_ids FROM bp_job ORDER BY 2"), "web-push|{2,3,4}\napns|{5}");
     assert_eq!(world.db.run(PUSH_COUNTS), "queued|4");
     assert_eq!(
         world.db.run("SELECT id, attempts, run_at, last_error FROM bp_job WHERE status = 'pending'").lines().count(),

@@ -23,7 +23,7 @@ fn plpgsql_check_finds_nothing_in_any_function() {
 }
 
 #[test]
-fn every_public_object_has_a_comment_and_every_function_pins_its_search_path() {
+fn every_public_object_has_a_comment_and_every_function_pins_its_search_path_or_is_bound_as_it_is_created() {
     let db = Database::installed();
     let uncommented = db.run(
         "SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace AND proname !~ '^_bp_' AND obj_description(oid, 'pg_proc') IS NULL
@@ -32,7 +32,7 @@ fn every_public_object_has_a_comment_and_every_function_pins_its_search_path() {
          UNION ALL SELECT rolname FROM pg_roles WHERE rolname ~ '^bellpush_' AND shobj_description(oid, 'pg_authid') IS NULL",
     );
     assert_eq!(uncommented, "");
-    let unpinned = "SELECT proname FROM pg_proc WHERE proname ~ '^_?bp_' AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE";
+    let unpinned = "SELECT proname FROM pg_proc WHERE proname ~ '^_?bp_' AND (prosqlbody IS NULL OR prosecdef) AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE";
     assert_eq!(db.run(unpinned), "");
 }
 

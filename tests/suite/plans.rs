@@ -91,7 +91,7 @@ fn under_an_old_snapshot_a_claim_with_a_cursor_steps_over_finished_jobs() {
 
     let cursor = lit(json!({ "cursor": claim(&db)["cursor"] }));
     db.run("SELECT bp_notify(1, 'Hi')");
-    assert_eq!(db.run(&format!("SELECT jsonb_array_length(bp_claim('custom', options => {cursor}) -> 'jobs')")), "1");
+    assert_eq!(db.run(&format!("SELECT json_array_length(bp_claim('custom', options => {cursor}) -> 'jobs')")), "1");
 }
 
 #[test]
@@ -140,4 +140,50 @@ fn a_large_inbox_costs_no_more_than_a_small_one() {
         };
         assert!(heavy <= light + 15, "{call}: {heavy} pages against {light}");
     }
+}
+
+#[test]
+fn a_claim_and_its_report_change_their_rows_in_place_and_so_touch_no_index() {
+    let db = queue_with(1, 1);
+    notify_times(&db, "1", 500);
+    let updates = "SELECT relname, n_tup_upd, n_tup_hot_upd >= 0.9 * n_tup_upd FROM pg_stat_xact_user_tables
+                   WHERE relname IN ('bp_job', 'bp_delivery') ORDER BY 1";
+    let worker = db.session();
+    worker.run("BEGIN");
+    let sent = json!({ "outcome": "sent", "response": "200", "messageId": "2b9c6f1e-07d3-4a58-9e41-000000000001" });
+    report(&worker, &results(&worker.json("SELECT bp_claim('custom', 500)"), &vec![sent; 500]));
+    assert_eq!(worker.run(updates), "bp_delivery|500|t\nbp_job|500|t");
+}
+
+#[test]
+fn a_cursor_never_steps_over_a_job_that_a_claim_had_no_room_for() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let db = queue_with(1, 1);
+    // Some are so large that a claim stops at its limit in bytes.
+    for number in 0..120 {
+        let (priority, body) =
+            (random.choice(["high", "normal", "low"]).unwrap(), random.choice([1, 250_000]).unwrap());
+        db.run(&format!("SELECT bp_notify(1, '{number}', repeat('x', {body}), priority => '{priority}')"));
+    }
+    db.run("UPDATE bp_job SET run_at = run_at - interval '1 hour'");
+    let expected = db.run("SELECT id FROM bp_job ORDER BY priority, run_at");
+
+    let (mut claimed, mut cursor) = (Vec::new(), Value::Null);
+    for _ in 0..120 {
+        let options = lit(json!({ "cursor": cursor }));
+        let claim = db
+            .json(&format!("SELECT bp_claim('custom', {}, options => {options})", random.choice([1, 7, 60]).unwrap()));
+        claimed.extend(claim["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap().to_owned()));
+        cursor = claim["cursor"].clone();
+    }
+    assert_eq!(claimed.join("\n"), expected);
+}
+
+/// The planner takes a query that runs for each row to be costly, and compiling it would take a fifth of a second.
+#[test]
+fn no_function_that_looks_up_preferences_is_compiled_just_in_time() {
+    let db = Database::installed();
+    let callers = "SELECT string_agg(proname, ' ') FILTER (WHERE 'jit=off' <> ALL (proconfig)), count(*) > 4
+                   FROM pg_proc WHERE prosrc ~ '_bp_(wants|prospects|addressed)'";
+    assert_eq!(db.run(callers), "|t");
 }

@@ -189,7 +189,7 @@ fn plpgsql_check_finds_no_call_that_an_overload_could_catch() {
     db.run(
         "CREATE SCHEMA copies;
          DO $$ DECLARE o record; BEGIN
-             FOR o IN SELECT * FROM ours WHERE lanname = 'sql' LOOP
+             FOR o IN SELECT * FROM ours WHERE lanname = 'sql' AND prosqlbody IS NULL LOOP
                  EXECUTE format('CREATE FUNCTION copies.%I(%s) RETURNS void LANGUAGE plpgsql AS %L', o.proname, o.arguments,
                      format(E'#variable_conflict use_column\nDECLARE r record; BEGIN FOR r IN %s LOOP END LOOP; END', o.prosrc));
              END LOOP;

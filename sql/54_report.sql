@@ -1,42 +1,45 @@
 -- bp_report: records what a sender found, and decides what follows.
 
--- Why a result cannot be used, or NULL. Nothing here can raise, so one bad result never sinks its batch.
-CREATE OR REPLACE FUNCTION @extschema@._bp_result_fault(r jsonb) RETURNS text
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN CASE
-        WHEN (r ->> 'deliveryId' ~ '^[0-9]{1,18}$') IS NOT TRUE THEN 'deliveryId must be the id of a delivery'
-        WHEN jsonb_typeof(r -> 'claim') IS DISTINCT FROM 'string' THEN 'claim must be the claim that bp_claim returned'
-        WHEN (r ->> 'outcome' IN ('sent', 'retry', 'rejected', 'dead_token', 'suspect_token', 'credential_fault', 'not_tried')) IS NOT TRUE
-            THEN 'outcome must be sent, retry, rejected, dead_token, suspect_token, credential_fault or not_tried'
-        WHEN r ->> 'error' !~ '^[a-z][a-z0-9_]{0,63}$' OR r ->> 'error' = 'max_attempts'
-            THEN 'error must be a snake_case code of up to 64 characters, other than max_attempts'
-        WHEN jsonb_typeof(r -> 'retryAfter') NOT IN ('number', 'null') THEN 'retryAfter must be a number of seconds'
-        WHEN jsonb_typeof(r -> 'deadSince') NOT IN ('number', 'null') THEN 'deadSince must be a number of seconds since 1970'
-    END;
-END
-$$;
-
+-- The results that can be used, and why each other one cannot. Nothing here can raise, so one bad result never sinks its batch.
 CREATE OR REPLACE FUNCTION @extschema@._bp_read_results(results jsonb, OUT usable @extschema@._bp_result[], OUT invalid jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    moment CONSTANT timestamptz := clock_timestamp();
 BEGIN
-    WITH checked AS MATERIALIZED (
-        SELECT e.r, e.position, @extschema@._bp_result_fault(e.r) AS fault
-        FROM jsonb_array_elements(results) WITH ORDINALITY e (r, position)
-    )
     SELECT array_agg((
-               (c.r ->> 'deliveryId')::bigint, c.r ->> 'claim', c.r ->> 'outcome',
-               CASE WHEN c.r ->> 'outcome' NOT IN ('sent', 'not_tried') THEN coalesce(c.r ->> 'error', c.r ->> 'outcome') END,
-               @extschema@._bp_clip(c.r ->> 'response', 2048),
-               left(c.r ->> 'messageId', 255),
+               c.id::bigint, c.claim #>> '{}', c.outcome,
+               CASE WHEN c.outcome NOT IN ('sent', 'not_tried') THEN coalesce(c.error, c.outcome) END,
+               CASE WHEN octet_length(c.response) > 2048 THEN @extschema@._bp_clip(c.response, 2048) ELSE c.response END,
+               CASE WHEN octet_length(c.message_id) > 255 THEN left(c.message_id, 255) ELSE c.message_id END,
                -- No service gets to put a delivery off by more than a day.
-               clock_timestamp() + least(greatest((c.r ->> 'retryAfter')::numeric, 0), 86400)::float8 * interval '1 s',
-               CASE WHEN (c.r ->> 'deadSince')::numeric BETWEEN 1 AND 1e11 THEN to_timestamp((c.r ->> 'deadSince')::float8) END,
-               coalesce(left(c.r ->> 'credential', 255), ''),
-               NULL, NULL, NULL, NULL, NULL, NULL)::@extschema@._bp_result) FILTER (WHERE c.fault IS NULL),
+               CASE WHEN jsonb_typeof(c.retry_after) = 'number'
+                    THEN moment + round(least(greatest(c.retry_after::numeric, 0), 86400), 6)::float8 * interval '1 s' ELSE moment END,
+               CASE WHEN c.dead_since BETWEEN '1' AND '1e11' THEN to_timestamp(c.dead_since::float8) END,
+               coalesce(left(c.credential, 255), ''),
+               NULL, NULL, NULL, NULL, NULL, NULL, NULL)::@extschema@._bp_result) FILTER (WHERE c.fault IS NULL),
            coalesce(jsonb_agg(jsonb_build_object('index', c.position - 1, 'error', c.fault)) FILTER (WHERE c.fault IS NOT NULL), '[]')
     INTO usable, invalid
-    FROM checked c;
+    FROM (
+        SELECT given.*, CASE
+            WHEN (octet_length(given.id) BETWEEN 1 AND 18 AND ltrim(given.id, '0123456789') = '') IS NOT TRUE
+                THEN 'deliveryId must be the id of a delivery'
+            WHEN jsonb_typeof(given.claim) IS DISTINCT FROM 'string' THEN 'claim must be the claim that bp_claim returned'
+            WHEN (given.outcome IN ('sent', 'retry', 'rejected', 'dead_token', 'suspect_token', 'credential_fault', 'not_tried')) IS NOT TRUE
+                THEN 'outcome must be sent, retry, rejected, dead_token, suspect_token, credential_fault or not_tried'
+            WHEN given.error !~ '^[a-z][a-z0-9_]{0,63}$' OR given.error = 'max_attempts'
+                THEN 'error must be a snake_case code of up to 64 characters, other than max_attempts'
+            WHEN jsonb_typeof(given.retry_after) NOT IN ('number', 'null') THEN 'retryAfter must be a number of seconds'
+            WHEN jsonb_typeof(given.dead_since) NOT IN ('number', 'null') THEN 'deadSince must be a number of seconds since 1970'
+        END AS fault
+        FROM (
+            SELECT e.position, e.r ->> 'deliveryId' AS id, e.r -> 'claim' AS claim, e.r ->> 'outcome' AS outcome, e.r ->> 'error' AS error,
+                   e.r ->> 'response' AS response, e.r ->> 'messageId' AS message_id, e.r ->> 'credential' AS credential,
+                   e.r -> 'retryAfter' AS retry_after, e.r -> 'deadSince' AS dead_since
+            FROM jsonb_array_elements(results) WITH ORDINALITY e (r, position)
+            OFFSET 0
+        ) given
+        OFFSET 0
+    ) c;
 END
 $$;
 
@@ -47,40 +50,38 @@ CREATE OR REPLACE FUNCTION @extschema@._bp_admit_results(
     results @extschema@._bp_result[], OUT admitted @extschema@._bp_result[], OUT again jsonb
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    job_ids bigint[];
 BEGIN
-    job_ids := ARRAY(
-        SELECT j.id FROM @extschema@.bp_job j
-        WHERE j.id = ANY (ARRAY(
-            SELECT d.job_id FROM unnest(results) r JOIN @extschema@.bp_delivery d ON d.id = ANY (ARRAY[r.delivery_id])))
-        FOR UPDATE SKIP LOCKED);
-
-    WITH seen AS MATERIALIZED (
-        SELECT r, d.job_id, d.device_id, d.provider, d.host, d.faulted_at,
-            CASE WHEN j.claim::text = r.claim THEN j.claimed_at END AS claimed_at,
-            CASE WHEN r.outcome = 'sent' THEN d.status NOT IN ('sent', 'delivered') AND d.provider IS NOT NULL
-                 ELSE d.status = 'queued' AND j.claim::text = r.claim AND (j.reported ? d.id::text) IS NOT TRUE
-            END AS counts,
-            (j.id IS NULL OR j.id = ANY (job_ids))
-                AND EXISTS (SELECT FROM @extschema@.bp_delivery own WHERE own.id = d.id AND own.ctid = d.ctid FOR NO KEY UPDATE SKIP LOCKED)
+    SELECT array_agg((
+               s.delivery_id, s.claim, s.outcome, s.error, s.response, s.message_id, s.retry_at, s.dead_since, s.credential,
+               s.job_id, s.device_id, s.provider, s.host, s.claimed_at, s.faulted_at, s.is_alone)::@extschema@._bp_result) FILTER (WHERE s.taken),
+           coalesce(jsonb_agg(s.delivery_id::text) FILTER (WHERE NOT s.taken), '[]')
+    INTO admitted, again
+    FROM (
+        SELECT DISTINCT ON (r.delivery_id)
+            r.delivery_id, r.claim, r.outcome, r.error, r.response, r.message_id, r.retry_at, r.dead_since, r.credential,
+            d.job_id, d.device_id, d.provider, d.host, d.faulted_at, j.claimed_at,
+            j.claimed_at IS NOT NULL AND j.delivery_ids = ARRAY[d.id] AS is_alone,
+            (j.is_ours IS TRUE OR NOT EXISTS (SELECT FROM @extschema@.bp_job other WHERE other.id = d.job_id OFFSET 0))
+                -- Locking gives a row's newest version. If that is not the one that was read, the job may have changed too.
+                AND (SELECT own.ctid FROM @extschema@.bp_delivery own WHERE own.ctid = d.ctid FOR NO KEY UPDATE SKIP LOCKED) IS NOT DISTINCT FROM d.ctid
                 AND (r.outcome NOT IN ('dead_token', 'suspect_token')
-                     OR NOT EXISTS (SELECT FROM @extschema@.bp_device v WHERE v.id = ANY (ARRAY[d.device_id]))
+                     OR NOT EXISTS (SELECT FROM @extschema@.bp_device v WHERE v.id = d.device_id OFFSET 0)
                      OR EXISTS (SELECT FROM @extschema@.bp_device v WHERE v.id = d.device_id FOR NO KEY UPDATE SKIP LOCKED)
                 ) AS taken
-        FROM unnest(results) r
-        JOIN @extschema@.bp_delivery d ON d.id = ANY (ARRAY[r.delivery_id])
-        LEFT JOIN @extschema@.bp_job j ON j.id = ANY (ARRAY[d.job_id])
-    )
-    SELECT ARRAY(
-               SELECT DISTINCT ON ((s.r).delivery_id) (
-                   (s.r).delivery_id, (s.r).claim, (s.r).outcome, (s.r).error, (s.r).response, (s.r).message_id,
-                   (s.r).retry_at, (s.r).dead_since, (s.r).credential,
-                   s.job_id, s.device_id, s.provider, s.host, s.claimed_at, s.faulted_at)::@extschema@._bp_result
-               FROM seen s WHERE s.counts AND s.taken
-               ORDER BY (s.r).delivery_id, (s.r).outcome <> 'sent'),
-           to_jsonb(ARRAY(SELECT DISTINCT (s.r).delivery_id::text FROM seen s WHERE s.counts AND NOT s.taken))
-    INTO admitted, again;
+        FROM (SELECT * FROM unnest(results) given ORDER BY given.delivery_id, given.outcome <> 'sent') r
+        CROSS JOIN LATERAL (SELECT d.ctid, d.* FROM @extschema@.bp_delivery d WHERE d.id = r.delivery_id OFFSET 0) d
+        LEFT JOIN LATERAL (
+            SELECT true AS is_ours, j.delivery_ids, j.reported, CASE WHEN j.claim::text = r.claim THEN j.claimed_at END AS claimed_at
+            FROM @extschema@.bp_job j WHERE j.id = d.job_id FOR UPDATE SKIP LOCKED
+        ) j ON true
+        WHERE CASE
+            WHEN r.outcome = 'sent' THEN d.status NOT IN ('sent', 'delivered') AND d.provider IS NOT NULL
+            WHEN j.is_ours THEN d.status = 'queued' AND j.claimed_at IS NOT NULL AND (j.reported ? d.id::text) IS NOT TRUE
+            ELSE d.status = 'queued' AND EXISTS (
+                SELECT FROM @extschema@.bp_job other WHERE other.id = d.job_id AND other.claim::text = r.claim OFFSET 0)
+        END
+        ORDER BY r.delivery_id, r.outcome <> 'sent'
+    ) s;
 END
 $$;
 
@@ -154,7 +155,7 @@ $$;
 
 -- Ends the claim on each job whose deliveries have all been reported.
 CREATE OR REPLACE FUNCTION @extschema@._bp_close_jobs(results @extschema@._bp_result[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     finished bigint[];
     unfinished bigint[];
@@ -180,11 +181,14 @@ $$;
 -- it gives way, and the caller's transaction survives.
 CREATE OR REPLACE FUNCTION @extschema@.bp_report(results jsonb) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' AS $$
 DECLARE
     parsed record;
     admitted @extschema@._bp_result[];
     again jsonb;
+    finals @extschema@._bp_final[];
+    finished bigint[];
+    others @extschema@._bp_result[];
 BEGIN
     IF jsonb_typeof(results) IS DISTINCT FROM 'array' THEN
         PERFORM @extschema@._bp_fail('invalid', 'results', 'results must be a JSON array',
@@ -195,18 +199,22 @@ BEGIN
     SELECT a.admitted, a.again INTO admitted, again FROM @extschema@._bp_admit_results(parsed.usable) a;
 
     PERFORM @extschema@._bp_note_successes(admitted);
-    IF EXISTS (SELECT FROM unnest(admitted) r WHERE r.outcome <> 'sent') THEN
+    IF results @? 'strict $[*] ? (@.outcome != "sent")' THEN
         admitted := ARRAY(
             SELECT CASE WHEN r.outcome IN ('suspect_token', 'credential_fault') THEN @extschema@._bp_weigh(r) ELSE r END
             FROM unnest(admitted) r);
         PERFORM @extschema@._bp_note_failures(admitted);
     END IF;
-    PERFORM @extschema@._bp_settle(ARRAY(
-        SELECT (r.delivery_id, CASE r.outcome WHEN 'sent' THEN 'sent' ELSE 'failed' END,
-                r.error, true, r.response, r.message_id)::@extschema@._bp_final
-        FROM unnest(admitted) r
-        WHERE r.outcome IN ('sent', 'rejected', 'dead_token')));
-    PERFORM @extschema@._bp_close_jobs(admitted);
+
+    SELECT array_agg((r.delivery_id, CASE r.outcome WHEN 'sent' THEN 'sent' ELSE 'failed' END,
+                      r.error, true, r.response, r.message_id)::@extschema@._bp_final) FILTER (WHERE it.is_final),
+           array_agg(r.job_id) FILTER (WHERE it.is_final AND r.is_alone),
+           array_agg(r) FILTER (WHERE NOT (it.is_final AND r.is_alone))
+    INTO finals, finished, others
+    FROM unnest(admitted) r, LATERAL (SELECT r.outcome IN ('sent', 'rejected', 'dead_token') AS is_final) it;
+    PERFORM @extschema@._bp_settle(finals);
+    DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (finished);
+    PERFORM @extschema@._bp_close_jobs(others);
 
     RETURN jsonb_build_object('again', again, 'invalid', parsed.invalid);
 END

@@ -1,0 +1,210 @@
+-- bp_claim: hands due work to a sender.
+
+-- Dead-letters those of the jobs whose last attempt was claimed and never reported, and returns the rest.
+CREATE OR REPLACE FUNCTION @extschema@._bp_bury_abandoned(sendable @extschema@._bp_sendable[], provider_policy text)
+RETURNS @extschema@._bp_sendable[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    spent CONSTANT bigint[] := ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j
+        WHERE j.id = ANY (ARRAY(SELECT s.job_id FROM unnest(sendable) s)) AND CASE WHEN j.claim IS NOT NULL THEN
+            j.attempts >= (@extschema@._bp_policy('provider', coalesce(j.retry_policy, provider_policy))).max_attempts END);
+BEGIN
+    IF spent = '{}' THEN
+        RETURN sendable;
+    END IF;
+    PERFORM @extschema@._bp_bury(spent, 'claim_expired: its sender stopped before it reported');
+    RETURN ARRAY(SELECT s FROM unnest(sendable) s WHERE s.job_id <> ALL (spent));
+END
+$$;
+
+-- Puts back, at no cost in attempts, what may be sent but not now, and returns the rest.
+CREATE OR REPLACE FUNCTION @extschema@._bp_divert(sendable @extschema@._bp_sendable[], blocked text[], probing text[])
+RETURNS @extschema@._bp_sendable[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    moving record;
+    moved bigint[];
+BEGIN
+    FOR moving IN
+        SELECT j.id, j.attempts, j.run_at, s.quiet_until, coalesce(s.paused_in, side.host, j.queue) AS queue,
+               array_agg(s.delivery_id) AS delivery_ids
+        FROM unnest(sendable) s JOIN @extschema@.bp_job j ON j.id = ANY (ARRAY[s.job_id])
+        LEFT JOIN LATERAL (SELECT s.host WHERE @extschema@._bp_is_blocked(s.host, j.queue, blocked, probing)) side ON true
+        WHERE (s.paused_in IS NOT NULL OR s.quiet_until IS NOT NULL OR s.host = ANY (blocked))
+          AND num_nonnulls(s.paused_in, s.quiet_until, side.host) > 0
+        GROUP BY j.id, s.quiet_until, s.paused_in, side.host
+    LOOP
+        PERFORM @extschema@._bp_requeue(moving.id, moving.delivery_ids, moving.queue, moving.attempts,
+            coalesce(moving.quiet_until, moving.run_at), NULL::text);
+        IF moving.quiet_until IS NOT NULL THEN
+            UPDATE @extschema@.bp_delivery d SET error = 'quiet_hours' WHERE d.id = ANY (moving.delivery_ids);
+        END IF;
+        moved := moved || moving.delivery_ids;
+    END LOOP;
+    RETURN CASE WHEN moved IS NULL THEN sendable ELSE ARRAY(SELECT s FROM unnest(sendable) s WHERE s.delivery_id <> ALL (moved)) END;
+END
+$$;
+
+-- A dry run: records all but these users' deliveries as skipped, and returns the rest.
+CREATE OR REPLACE FUNCTION @extschema@._bp_withhold(sendable @extschema@._bp_sendable[], only_users text[])
+RETURNS @extschema@._bp_sendable[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    withheld bigint[];
+BEGIN
+    withheld := ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id])
+        WHERE j.id = ANY (ARRAY(SELECT s.job_id FROM unnest(sendable) s)) AND n.user_id <> ALL (only_users));
+    PERFORM @extschema@._bp_settle(ARRAY(
+        SELECT (s.delivery_id, 'skipped', 'dry_run', false, NULL, NULL)::@extschema@._bp_final
+        FROM unnest(sendable) s WHERE s.job_id = ANY (withheld)));
+    DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (withheld);
+    RETURN ARRAY(SELECT s FROM unnest(sendable) s WHERE s.job_id <> ALL (withheld));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_claim_options(
+    options jsonb, OUT job_ids bigint[], OUT skipped text[], OUT floors timestamptz[], OUT only_users text[]
+)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    checked jsonb := options;
+BEGIN
+    -- A busy sender passes only its cursor.
+    IF (CASE WHEN jsonb_typeof(options -> 'cursor') = 'array' THEN options - 'cursor' ELSE options END) <> '{}' THEN
+        checked := @extschema@._bp_shaped('options', options,
+            '{"jobIds": "array", "notificationId": "string or number", "skipHosts": "array", "cursor": "array", "onlyUsers": "array"}'::jsonb);
+        IF checked ? 'jobIds' THEN
+            job_ids := @extschema@._bp_texts(checked -> 'jobIds')::bigint[];
+        ELSIF checked ? 'notificationId' THEN
+            job_ids := ARRAY(
+                SELECT d.job_id FROM @extschema@.bp_delivery d WHERE d.notification_id = (checked ->> 'notificationId')::bigint);
+        END IF;
+        skipped := array_remove(@extschema@._bp_texts(checked -> 'skipHosts'), NULL);
+        only_users := array_remove(@extschema@._bp_texts(checked -> 'onlyUsers'), NULL);
+    END IF;
+    skipped := coalesce(skipped, '{}');
+    floors := array_replace(ARRAY[checked #>> '{cursor,0}', checked #>> '{cursor,1}', checked #>> '{cursor,2}']::timestamptz[],
+        NULL, '-infinity'::timestamptz);
+EXCEPTION WHEN data_exception THEN
+    PERFORM @extschema@._bp_fail('invalid', 'options', 'an id or the cursor in options is malformed',
+        'Pass ids as digits, and a cursor exactly as bp_claim returned it.');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_claim(
+    provider text, max_jobs integer DEFAULT 10, visibility_timeout interval DEFAULT '5 min', options jsonb DEFAULT NULL
+) RETURNS json
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' AS $$
+DECLARE
+    max_bytes CONSTANT bigint := 4194304::bigint;
+    claim CONSTANT uuid := gen_random_uuid();
+    asked record := @extschema@._bp_claim_options(options);
+    floors timestamptz[] := asked.floors;
+    known record;
+    blocked text[];
+    probing text[] := '{}'::text[];
+    picked bigint[];
+    taken record;
+    first record;
+    second record;
+    sendable @extschema@._bp_sendable[];
+    withheld integer := 0;
+    jobs json := '[]'::json;
+    leased bigint := 0::bigint;
+    probed text[];
+    is_cut_short boolean;
+BEGIN
+    max_jobs := coalesce(max_jobs, 10);
+    visibility_timeout := coalesce(visibility_timeout, '5 min');
+    IF max_jobs NOT BETWEEN 1 AND 10000 THEN
+        PERFORM @extschema@._bp_check_range('max_jobs', max_jobs::numeric, 1::bigint, 10000::bigint);
+    ELSIF visibility_timeout NOT BETWEEN '1 ms' AND '1 day' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'visibility_timeout',
+            format('visibility_timeout cannot be %s', visibility_timeout), 'Use an interval above zero, up to 1 day.');
+    END IF;
+    PERFORM @extschema@._bp_pass_gate();
+    -- In one statement, because each costs an idle sender's next push some of its time.
+    SELECT p.key, p.retry_policy, p.last_seen_at,
+        ARRAY(SELECT h.host FROM @extschema@._bp_hold h WHERE h.provider = p.key)
+            || ARRAY(SELECT 'broadcast:' || b.id FROM @extschema@._bp_broadcast b WHERE b.state = 'paused') AS held
+    INTO known FROM @extschema@.bp_provider p WHERE p.key = provider;
+    IF NOT FOUND THEN
+        PERFORM @extschema@._bp_fail('not_found', 'provider',
+            format('provider %s is not in bp_provider', @extschema@._bp_quote(provider)),
+            'Add it with bp_add_provider, or restart the sender.');
+    ELSIF known.last_seen_at IS NULL OR known.last_seen_at < now() - interval '10 s' THEN
+        UPDATE @extschema@.bp_provider p SET last_seen_at = now()
+        WHERE p.key = (SELECT free.key FROM @extschema@.bp_provider free WHERE free.key = provider FOR UPDATE SKIP LOCKED);
+    END IF;
+
+    blocked := known.held || asked.skipped;
+    IF known.held <> '{}' THEN
+        probing := ARRAY(
+            SELECT h.host FROM @extschema@._bp_hold h
+            WHERE h.provider = known.key AND h.probe_at <= clock_timestamp() AND h.host <> ALL (asked.skipped)
+            FOR UPDATE SKIP LOCKED);
+    END IF;
+
+    IF asked.job_ids IS NULL THEN
+        taken := @extschema@._bp_pick(provider, max_jobs, blocked, probing, floors);
+        picked := taken.picked;
+        floors := taken.floors;
+    ELSE
+        picked := ARRAY(
+            SELECT j.id FROM @extschema@.bp_job j
+            WHERE j.id = ANY (asked.job_ids) AND j.provider = known.key AND j.died_at IS NULL AND j.run_at <= clock_timestamp()
+              AND (j.queue <> ALL (blocked) OR j.queue = ANY (probing))
+            LIMIT max_jobs FOR UPDATE SKIP LOCKED);
+    END IF;
+
+    IF picked <> '{}' THEN
+        first := @extschema@._bp_lease(picked, claim, visibility_timeout, max_bytes, blocked, probing, asked.only_users, false);
+        jobs := first.jobs;
+        leased := first.leased;
+        probed := first.probed;
+        is_cut_short := first.is_cut_short;
+
+        -- Each of these loses what should not go out now. If anything is left of it, that goes.
+        IF first.irregular IS NOT NULL THEN
+            sendable := @extschema@._bp_divert(
+                @extschema@._bp_bury_abandoned(@extschema@._bp_screen(first.irregular), known.retry_policy), blocked, probing);
+            IF asked.only_users IS NOT NULL AND sendable IS NOT NULL THEN
+                withheld := cardinality(sendable);
+                sendable := @extschema@._bp_withhold(sendable, asked.only_users);
+                withheld := withheld - cardinality(sendable);
+            END IF;
+            second := @extschema@._bp_lease(ARRAY(SELECT DISTINCT s.job_id FROM unnest(sendable) s),
+                claim, visibility_timeout, max_bytes - first.bytes, blocked, probing, asked.only_users, true);
+            is_cut_short := is_cut_short OR second.is_cut_short;
+            IF second.leased > 0 THEN
+                jobs := to_json(ARRAY(SELECT json_array_elements(second.jobs) UNION ALL SELECT json_array_elements(first.jobs)));
+                leased := leased + second.leased;
+                probed := probed || second.probed;
+            END IF;
+        END IF;
+
+        -- A job that was taken and left alone must not be stepped over.
+        IF is_cut_short THEN
+            floors := asked.floors;
+        END IF;
+        IF probed IS NOT NULL THEN
+            PERFORM @extschema@._bp_note_probes(provider, probed);
+        END IF;
+    END IF;
+
+    RETURN json_build_object(
+        'claim', claim,
+        'jobs', jobs,
+        'more', cardinality(picked) = max_jobs OR leased < cardinality(picked),
+        'held', known.held <> '{}',
+        'skipped', withheld,
+        'cursor', floors);
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_claim IS
+    'For senders: takes due jobs of one provider, by priority and then age, and returns {claim, jobs, more, held, skipped, cursor}. '
+    'Options: jobIds, notificationId, skipHosts, cursor, onlyUsers.';
