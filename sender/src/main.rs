@@ -10,6 +10,10 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// A send makes a few hundred small allocations. With the system's allocator they were a third of its time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Delivers the notifications that `SELECT bp_notify(...)` has queued in Postgres.
 #[derive(Parser)]
 #[command(version)]
@@ -56,7 +60,8 @@ enum Command {
     Doctor,
 }
 
-#[tokio::main]
+// On one thread, requests that are ready together are written together, and a send costs a third less.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     let level =

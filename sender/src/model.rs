@@ -177,8 +177,9 @@ impl Outcome {
     /// Makes what a service said fit to store and to log: short, printable, and without the device's token.
     pub fn cleaned(mut self, token: &str) -> Self {
         for text in [&mut self.response, &mut self.message_id].into_iter().flatten() {
-            let printable = redact(text, token).replace(char::is_control, " ");
-            *text = printable.chars().take(2048).collect::<String>().trim().to_owned();
+            let redacted = redact(text, token);
+            let printable = redacted.trim().chars().take(2048).map(|it| if it.is_control() { ' ' } else { it });
+            *text = printable.collect::<String>().trim().to_owned();
         }
         self
     }
@@ -186,9 +187,18 @@ impl Outcome {
 
 /// `text` without `secret`, nor any long part of it: a reply may quote an endpoint's path alone.
 pub fn redact(text: &str, secret: &str) -> String {
-    let parts = secret.split(['/', '?', '&', '=', '"', ',', ' ']).filter(|part| part.len() > 8);
-    let whole = Some(secret).filter(|secret| secret.len() >= 8);
-    whole.into_iter().chain(parts).fold(text.to_owned(), |text, part| text.replace(part, "[redacted]"))
+    const SHORTEST: usize = 8;
+    let mut text = text.to_owned();
+    if text.len() < SHORTEST {
+        return text;
+    }
+    let parts = secret.split(['/', '?', '&', '=', '"', ',', ' ']).filter(|part| part.len() > SHORTEST);
+    for part in Some(secret).filter(|secret| secret.len() >= SHORTEST).into_iter().chain(parts) {
+        if text.contains(part) {
+            text = text.replace(part, "[redacted]");
+        }
+    }
+    text
 }
 
 /// An [`Outcome`] as `bp_report` takes it.

@@ -71,10 +71,14 @@ fn a_caller_who_takes_the_bell_early_keeps_the_sender_looking() {
 fn no_wake_up_is_lost_whenever_a_commit_lands() {
     let (world, phone) = slow_polling();
     let _sender = world.sender();
+    let other = world.register(2, world.sandbox.apns.iphone());
     let mut random = fastrand::Rng::with_seed(4);
     for sent in 1..=30 {
-        // The input, not a wait: it lands each commit near the moment when the sender falls asleep.
-        std::thread::sleep(Duration::from_micros(random.u64(90_000..115_000)));
+        // A load, so that it lets go of the bell.
+        world.db.run("SELECT count(bp_notify(2, 'Load')) FROM generate_series(1, 30)");
+        other.wait_for(30 * sent, Fate::Accepted);
+        // The input, not a wait: it lands the commits before, at and after the moment when the sender falls asleep.
+        std::thread::sleep(Duration::from_micros(random.u64(0..120_000)));
         world.db.run("SELECT bp_notify(1, 'Hi')");
         phone.wait_for(sent, Fate::Accepted);
     }

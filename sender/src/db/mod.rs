@@ -193,13 +193,19 @@ impl Db {
         skip_hosts: &[String],
         cursor: Option<&Value>,
     ) -> Result<Claim> {
-        let sql = format!("SELECT {}.bp_claim($1, $2, pg_catalog.make_interval(secs => $3), $4)", self.schema);
-        let options = json!({ "skipHosts": skip_hosts, "cursor": cursor, "onlyUsers": terms.only_users });
+        let sql = format!("SELECT {}.bp_claim($1, $2, $3::pg_catalog.interval, $4)", self.schema);
+        // Each option costs the claim a check, so those that say nothing are left out.
+        let options = [
+            ("skipHosts", (!skip_hosts.is_empty()).then(|| json!(skip_hosts))),
+            ("cursor", cursor.cloned()),
+            ("onlyUsers", terms.only_users.as_ref().map(|users| json!(users))),
+        ];
+        let options: Value = options.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         let claimed_at = Instant::now();
         let params: &connect::Params = &[
             (&provider, Type::TEXT),
             (&i32::try_from(max_jobs)?, Type::INT4),
-            (&terms.visibility_timeout.as_secs_f64(), Type::FLOAT8),
+            (&format!("{:.6} s", terms.visibility_timeout.as_secs_f64()), Type::TEXT),
             (&options, Type::JSONB),
         ];
         Ok(answer::<ClaimJson>(self.claims.query(&sql, params).await?)?.at(claimed_at))

@@ -26,7 +26,7 @@ impl Reply {
 
     /// The body as JSON, or null if it is anything else.
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap_or_default()
+        if self.body.is_empty() { Value::Null } else { serde_json::from_str(&self.body).unwrap_or_default() }
     }
 
     /// Makes later requests use another connection than this reply came on.

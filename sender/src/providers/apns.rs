@@ -1,14 +1,17 @@
 //! Apple's push service, over HTTP/2 with a .p8 key.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2::request::payload::{APS, APSSound};
 use a2::{CollapseId, DefaultNotificationBuilder, NotificationBuilder, NotificationOptions, PushType};
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openssl::pkey::{PKey, Private};
 use reqwest::Url;
+use reqwest::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -89,21 +92,20 @@ impl Apns {
     async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
         let notification = &delivery.notification;
         let mut headers = payload::with_raw_headers(headers(delivery), &notification.options.apns);
-        let push_type = headers.iter().find(|(name, _)| name == "apns-push-type").map_or("", |(_, value)| value);
+        let header = |wanted: &str| headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| &**value);
+        let push_type = header("apns-push-type").unwrap_or_default();
         let max_bytes = if push_type == "voip" { 5120 } else { 4096 };
-        let topic = ("apns-topic".to_owned(), format!("{}{}", self.topic, topic_suffix(push_type)));
-        if !headers.iter().any(|(name, _)| *name == topic.0) {
-            headers.push(topic);
-        }
-        let topic_is_configured = headers.iter().any(|(name, value)| name == "apns-topic" && *value == self.topic);
+        let topic = header("apns-topic").map_or_else(|| self.topic.clone() + &topic_suffix(push_type), str::to_owned);
+        let topic_is_configured = topic == self.topic;
+        headers.retain(|(name, _)| name != "apns-topic");
+        headers.push(("apns-topic".into(), topic.into()));
 
-        let body = payload::fit(notification, max_bytes, |title, body| message(notification, title, body))?.to_string();
+        let body =
+            Bytes::from(payload::fit(notification, max_bytes, |title, body| message(notification, title, body))?);
         let url = guard::join(&self.base, &["3", "device", &delivery.token]);
         let post = async |token: &str| {
             let fill = |request: reqwest::RequestBuilder| {
-                payload::set_headers(request, &headers)
-                    .header("authorization", format!("bearer {token}"))
-                    .body(body.clone())
+                payload::set_headers(request, &headers).header(AUTHORIZATION, token).body(body.clone())
             };
             self.client.post(&url, fill).await
         };
@@ -126,7 +128,7 @@ impl Apns {
     async fn token(&self) -> Result<Arc<str>, Outcome> {
         let sign = async {
             let claims = json!({ "iss": self.team_id, "iat": jwt::now() });
-            Ok((jwt::sign(&self.key, Some(&self.key_id), &claims)?, RENEW_TOKEN_AFTER))
+            Ok((format!("bearer {}", jwt::sign(&self.key, Some(&self.key_id), &claims)?), RENEW_TOKEN_AFTER))
         };
         self.token.get(sign).await
     }
@@ -143,7 +145,7 @@ impl Provider for Apns {
 }
 
 /// Ours, before a caller's are merged in. FCM passes the same ones on to iPhones.
-pub(super) fn headers(delivery: &Delivery) -> Value {
+pub(super) fn headers(delivery: &Delivery) -> [(&'static str, Option<Cow<'static, str>>); 4] {
     let notification = &delivery.notification;
     let silent = notification.options.silent;
     // 10 is Apple's default for an alert, and a background push must have 5.
@@ -154,12 +156,13 @@ pub(super) fn headers(delivery: &Delivery) -> Value {
         Ok(id) if id.value.bytes().all(|byte| byte.is_ascii_graphic()) => id.value.to_owned(),
         _ => payload::hashed(key),
     };
-    json!({
-        "apns-push-type": if silent { PushType::Background } else { PushType::Alert }.to_string(),
-        "apns-priority": priority.to_string(),
-        "apns-expiration": (jwt::now() + delivery.ttl_seconds()).to_string(),
-        "apns-collapse-id": notification.collapse_key.as_deref().map(collapse_id),
-    })
+    let push_type = if silent { PushType::Background } else { PushType::Alert };
+    [
+        ("apns-push-type", Some(push_type.to_string().into())),
+        ("apns-priority", Some(priority.to_string().into())),
+        ("apns-expiration", Some((jwt::now() + delivery.ttl_seconds()).to_string().into())),
+        ("apns-collapse-id", notification.collapse_key.as_deref().map(|key| collapse_id(key).into())),
+    ]
 }
 
 /// The `aps` dictionary but for its alert, which FCM makes itself.
@@ -175,8 +178,10 @@ pub(super) fn aps(notification: &Notification) -> Value {
         mutable_content: options.image.as_ref().map(|_| 1),
         ..APS::default()
     });
-    aps["thread-id"] = json!(options.thread_id);
-    payload::without_nulls(aps)
+    if let Some(thread_id) = payload::text(&options.thread_id) {
+        aps["thread-id"] = thread_id;
+    }
+    aps
 }
 
 fn topic_suffix(push_type: &str) -> String {
@@ -198,7 +203,7 @@ fn message(notification: &Notification, title: &str, body: Option<&str>) -> Valu
         let builder = body.into_iter().fold(builder, DefaultNotificationBuilder::set_body);
         aps["alert"] = json!(builder.build("", NotificationOptions::default()).aps.alert);
     }
-    let extras = json!({ "image": options.image, "actions": options.actions });
+    let extras = [("image", payload::text(&options.image)), ("actions", options.actions.clone().map(Value::from))];
     let mut message = payload::app_data(notification, extras, |key| key == "aps");
     message.insert("aps".to_owned(), aps);
     payload::with_raw_fields(message.into(), &options.apns)

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openssl::pkey::{PKey, Private};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Provider, apns, payload};
+use super::payload::{self, object, text};
+use super::{Provider, apns};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Health, Outcome, Priority, Verdict, redact};
 use crate::net::client::Client;
@@ -86,10 +88,12 @@ impl Fcm {
     }
 
     async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
-        let mut message =
+        let message =
             payload::fit(&delivery.notification, MAX_MESSAGE_BYTES, |title, body| message(delivery, title, body))?;
-        message["token"] = delivery.token.as_str().into();
-        let body = json!({ "message": message }).to_string();
+        // The token is no part of what must fit, so it goes in afterwards, as the first member.
+        let (token, members) = (json!(delivery.token), &message[1..]);
+        let comma = if members == "}" { "" } else { "," };
+        let body = Bytes::from(format!(r#"{{"message":{{"token":{token}{comma}{members}}}"#));
         let post = async |token: &str| {
             let fill = |request: reqwest::RequestBuilder| {
                 request.bearer_auth(token).header("content-type", "application/json").body(body.clone())
@@ -158,36 +162,47 @@ fn granted(mut reply: Reply) -> Result<(String, Duration), Outcome> {
 fn message(delivery: &Delivery, title: &str, body: Option<&str>) -> Value {
     let notification = &delivery.notification;
     let options = &notification.options;
-    let shown = |fields: Value| if options.silent { Value::Null } else { fields };
-    let mut message = payload::without_nulls(json!({
-        "notification": shown(json!({ "title": title, "body": body, "image": options.image })),
-        "android": {
-            "priority": match notification.priority {
-                Priority::High => Some("HIGH"),
-                Priority::Normal => None,
-                Priority::Low => Some("NORMAL"),
-            },
-            "ttl": format!("{}s", delivery.ttl_seconds()),
-            "collapse_key": notification.collapse_key,
-            "notification": shown(json!({
-                "tag": notification.collapse_key,
-                // Android takes the name of a drawable; a URL or a path is meant for browsers.
-                "icon": options.icon.as_ref().filter(|icon| !icon.contains(['/', '.'])),
-                "sound": options.sound,
-                "notification_count": options.badge,
-            })),
-        },
-        "apns": { "headers": apns::headers(delivery), "payload": { "aps": apns::aps(notification) } },
-    }));
+    let shown = |fields: Option<Value>| fields.filter(|_| !options.silent);
+    let priority = match notification.priority {
+        Priority::High => Some("HIGH"),
+        Priority::Normal => None,
+        Priority::Low => Some("NORMAL"),
+    };
+    // Android takes the name of a drawable; a URL or a path is meant for browsers.
+    let icon = options.icon.as_deref().filter(|icon| !icon.contains(['/', '.']));
+    let on_android = object([
+        ("tag", text(&notification.collapse_key)),
+        ("icon", icon.map(Value::from)),
+        ("sound", text(&options.sound)),
+        ("notification_count", options.badge.map(Value::from)),
+    ]);
+    let android = object([
+        ("priority", priority.map(Value::from)),
+        ("ttl", Some(format!("{}s", delivery.ttl_seconds()).into())),
+        ("collapse_key", text(&notification.collapse_key)),
+        ("notification", shown(on_android)),
+    ]);
+    let aps = Some(apns::aps(notification)).filter(|aps| aps.as_object().is_some_and(|aps| !aps.is_empty()));
+    let apns = object([
+        ("headers", object(apns::headers(delivery).map(|(name, value)| (name, value.map(Value::from))))),
+        ("payload", object([("aps", aps)])),
+    ]);
+    let alert =
+        object([("title", Some(title.into())), ("body", body.map(Value::from)), ("image", text(&options.image))]);
 
     let is_reserved = |key: &str| {
         matches!(key, "from" | "message_type" | "collapse_key" | "notification" | "aps")
             || key.starts_with("google")
             || key.starts_with("gcm")
     };
-    let data = payload::app_data(notification, json!({ "actions": options.actions }), is_reserved);
-    message["data"] = data.into();
-    let mut message = payload::with_raw_fields(message, &options.fcm);
+    let data = payload::app_data(notification, [("actions", options.actions.clone().map(Value::from))], is_reserved);
+    let message = payload::members([
+        ("notification", shown(alert)),
+        ("android", android),
+        ("apns", apns),
+        ("data", Some(data.into())),
+    ]);
+    let mut message = payload::with_raw_fields(message.into(), &options.fcm);
     for value in message.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|data| data.values_mut()) {
         *value = payload::as_text(value.take()).into();
     }

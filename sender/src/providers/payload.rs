@@ -1,5 +1,7 @@
 //! What the three push services' messages have in common.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use reqwest::RequestBuilder;
@@ -7,18 +9,18 @@ use serde_json::{Map, Value};
 
 use crate::model::{Notification, Outcome, Verdict};
 
-/// The message that `build` makes of the title and body, shortened if need be until its JSON fits in
+/// The JSON that `build` makes of the title and body, shortened if need be until it fits in
 /// `max_bytes`. The longer of the two gives way first.
 pub fn fit(
     notification: &Notification,
     max_bytes: usize,
     build: impl Fn(&str, Option<&str>) -> Value,
-) -> Result<Value, Outcome> {
+) -> Result<String, Outcome> {
     let (title, body) = (notification.title.as_deref().unwrap_or_default(), notification.body.as_deref());
     let within = |text_bytes: usize| {
         let message = build(&shorten(title, text_bytes), body.map(|body| shorten(body, text_bytes)).as_deref());
-        let size = message.to_string().len();
-        if size <= max_bytes { Ok(message) } else { Err(size) }
+        let json = serde_json::to_string(&message).expect("a Value is valid JSON");
+        if json.len() <= max_bytes { Ok(json) } else { Err(json.len()) }
     };
     if let Ok(whole) = within(max_bytes) {
         return Ok(whole);
@@ -40,20 +42,25 @@ pub fn fit(
     Ok(best)
 }
 
-fn shorten(text: &str, bytes: usize) -> String {
+fn shorten(text: &str, bytes: usize) -> Cow<'_, str> {
     const ELLIPSIS: &str = "…";
     if text.len() <= bytes + ELLIPSIS.len() {
-        return text.to_owned();
+        return text.into();
     }
-    format!("{}{ELLIPSIS}", &text[..text.floor_char_boundary(bytes)])
+    format!("{}{ELLIPSIS}", &text[..text.floor_char_boundary(bytes)]).into()
 }
 
 /// What an app receives beside the alert: the caller's data, the id, the url, and `extras`. A key
 /// of the caller's that is taken, by these or by the service, becomes `data_<key>`.
-pub fn app_data(notification: &Notification, extras: Value, is_reserved: impl Fn(&str) -> bool) -> Map<String, Value> {
-    let mut fields = without_nulls(extras).as_object().cloned().unwrap_or_default();
+pub fn app_data<const N: usize>(
+    notification: &Notification,
+    extras: [(&str, Option<Value>); N],
+    is_reserved: impl Fn(&str) -> bool,
+) -> Map<String, Value> {
+    let mut fields = members(extras);
     let is_taken = |key: &str| matches!(key, "notificationId" | "url") || is_reserved(key) || fields.contains_key(key);
-    let (moved, kept): (Vec<_>, Vec<_>) = notification.data.clone().into_iter().partition(|(key, _)| is_taken(key));
+    let data = notification.data.iter().map(|(key, value)| (key.clone(), value.clone()));
+    let (moved, kept): (Vec<_>, Vec<_>) = data.partition(|(key, _)| is_taken(key));
 
     fields.extend(kept);
     for (mut key, value) in moved {
@@ -68,16 +75,23 @@ pub fn app_data(notification: &Notification, extras: Value, is_reserved: impl Fn
     fields
 }
 
-/// `value` without the members that are null or, once they are gone, empty. It is for our own
-/// fields: a caller's data keeps its nulls.
-pub fn without_nulls(mut value: Value) -> Value {
-    if let Value::Object(members) = &mut value {
-        members.retain(|_, member| {
-            *member = without_nulls(member.take());
-            !member.is_null() && member.as_object().is_none_or(|inner| !inner.is_empty())
-        });
-    }
-    value
+/// Those of these members that have a value. It is for our own fields: a caller's data keeps its nulls.
+pub fn members<const N: usize>(given: [(&str, Option<Value>); N]) -> Map<String, Value> {
+    let mut members = Map::new();
+    members.extend(
+        given.into_iter().filter_map(|(key, value)| Some((key, value?))).map(|(key, value)| (key.to_owned(), value)),
+    );
+    members
+}
+
+/// An object of those members, unless none has a value.
+pub fn object<const N: usize>(given: [(&str, Option<Value>); N]) -> Option<Value> {
+    Some(members(given)).filter(|members| !members.is_empty()).map(Value::Object)
+}
+
+/// A text as a member's value.
+pub fn text(value: &Option<String>) -> Option<Value> {
+    value.as_deref().map(Value::from)
 }
 
 /// Merges a caller's raw fields, all but `headers`, over a message, as a JSON Merge Patch.
@@ -87,16 +101,24 @@ pub fn with_raw_fields(mut message: Value, raw: &Map<String, Value>) -> Value {
     message
 }
 
-/// `ours`, with a caller's raw headers over them. SQL has checked their names and values.
-pub fn with_raw_headers(ours: Value, raw: &Map<String, Value>) -> Vec<(String, String)> {
-    let mut headers = without_nulls(ours).as_object().cloned().unwrap_or_default();
-    let theirs = raw.get("headers").and_then(Value::as_object).into_iter().flatten();
-    headers.extend(theirs.map(|(name, value)| (name.to_ascii_lowercase(), value.clone())));
-    headers.into_iter().map(|(name, value)| (name, as_text(value))).collect()
+/// Header names in lower case, and their values.
+pub type Headers = Vec<(Cow<'static, str>, Cow<'static, str>)>;
+
+/// Those of `ours` that have a value, with a caller's raw headers over them. SQL has checked their names and values.
+pub fn with_raw_headers(
+    ours: impl IntoIterator<Item = (&'static str, Option<Cow<'static, str>>)>,
+    raw: &Map<String, Value>,
+) -> Headers {
+    let mut headers: Headers = ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+    for (name, value) in raw.get("headers").and_then(Value::as_object).into_iter().flatten() {
+        headers.retain(|(ours, _)| !ours.eq_ignore_ascii_case(name));
+        headers.push((name.to_ascii_lowercase().into(), as_text(value.clone()).into()));
+    }
+    headers
 }
 
-pub fn set_headers(request: RequestBuilder, headers: &[(String, String)]) -> RequestBuilder {
-    headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+pub fn set_headers(request: RequestBuilder, headers: &Headers) -> RequestBuilder {
+    headers.iter().fold(request, |request, (name, value)| request.header(&**name, &**value))
 }
 
 /// A string as it is, and anything else as JSON text.
@@ -133,7 +155,7 @@ mod tests {
                 Notification { title: Some(title.clone()), body: Some(body.clone()), ..Notification::default() };
             let build = |title: &str, body: Option<&str>| json!([title, body]);
 
-            let message = fit(&notification, limit, build).unwrap();
+            let message: Value = fit(&notification, limit, build).unwrap().parse().unwrap();
 
             let (size, whole) = (message.to_string().len(), build(&title, Some(&body)));
             assert!(size <= limit);
@@ -154,7 +176,7 @@ mod tests {
         let notification =
             Notification { id: "7".to_owned(), data: data.as_object().unwrap().clone(), ..Notification::default() };
         assert_eq!(
-            Value::Object(app_data(&notification, json!({}), |key| key == "aps")),
+            Value::Object(app_data(&notification, [], |key| key == "aps")),
             json!({ "notificationId": "7", "data_data_url": 1, "data_url": 2, "data_aps": 3, "plain": null })
         );
     }

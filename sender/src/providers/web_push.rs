@@ -5,18 +5,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use reqwest::Url;
+use reqwest::header::AUTHORIZATION;
 use serde::Deserialize;
-use serde_json::{Value, json};
-use web_push::{
-    ContentEncoding, PartialVapidSignatureBuilder, SubscriptionInfo, VapidSignatureBuilder, WebPushMessageBuilder,
-};
+use serde_json::Value;
+use web_push::{PartialVapidSignatureBuilder, SubscriptionInfo, VapidSignatureBuilder};
 
-use super::{Provider, payload};
+use super::Provider;
+use super::payload::{self, Headers, members, text};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Notification, Outcome, Priority, Verdict};
 use crate::net::client::{Client, MAX_ORIGINS};
+use crate::net::encrypt::encrypt;
 use crate::net::guard::{AllowedHosts, https_url};
 use crate::net::jwt::cannot_sign;
 use crate::net::keys::{VapidKeyPair, fingerprint};
@@ -82,17 +86,16 @@ impl WebPush {
 
         let notification = &delivery.notification;
         let plaintext =
-            payload::fit(notification, MAX_PLAINTEXT_BYTES, |title, body| message(notification, title, body))?
-                .to_string();
-        let mut encrypter = WebPushMessageBuilder::new(&subscription);
-        encrypter.set_payload(ContentEncoding::Aes128Gcm, plaintext.as_bytes());
-        let body = encrypter.build().ok().and_then(|message| message.payload).ok_or_else(unusable)?.content;
+            payload::fit(notification, MAX_PLAINTEXT_BYTES, |title, body| message(notification, title, body))?;
+        let decoded = |key: &str| URL_SAFE_NO_PAD.decode(key).map_err(|_| unusable());
+        let body = encrypt(plaintext, decoded(&subscription.keys.p256dh)?, decoded(&subscription.keys.auth)?).await;
+        let body = Bytes::from(body.map_err(|_| unusable())?);
 
         let authorization = self.authorization(&url, &subscription).await?;
         let mut headers = headers(delivery);
-        let post = async |headers: &[(String, String)]| {
+        let post = async |headers: &Headers| {
             let fill = |request: reqwest::RequestBuilder| {
-                payload::set_headers(request, headers).header("authorization", &*authorization).body(body.clone())
+                payload::set_headers(request, headers).header(AUTHORIZATION, &*authorization).body(body.clone())
             };
             self.client.post(&url, fill).await
         };
@@ -103,7 +106,7 @@ impl WebPush {
             reply = post(&headers).await?;
         }
         // However short it is, the path is the subscription's secret.
-        if url.path() != "/" {
+        if url.path() != "/" && !reply.body.is_empty() {
             reply.body = reply.body.replace(url.path(), "/[redacted]");
         }
         Ok(outcome(reply))
@@ -162,15 +165,15 @@ fn public_contact(given: &str) -> Option<String> {
     (!matches!(top_level, "" | "localhost" | "local" | "invalid")).then_some(subject)
 }
 
-fn headers(delivery: &Delivery) -> Vec<(String, String)> {
+fn headers(delivery: &Delivery) -> Headers {
     let notification = &delivery.notification;
-    let ours = json!({
-        "content-encoding": "aes128gcm",
-        "content-type": "application/octet-stream",
-        "ttl": delivery.ttl_seconds(),
-        "urgency": urgency(notification.priority),
-        "topic": notification.collapse_key.as_deref().map(payload::hashed),
-    });
+    let ours = [
+        ("content-encoding", Some("aes128gcm".into())),
+        ("content-type", Some("application/octet-stream".into())),
+        ("ttl", Some(delivery.ttl_seconds().to_string().into())),
+        ("urgency", Some(urgency(notification.priority).into())),
+        ("topic", notification.collapse_key.as_deref().map(|key| payload::hashed(key).into())),
+    ];
     payload::with_raw_headers(ours, &notification.options.web_push)
 }
 
@@ -187,31 +190,37 @@ fn message(notification: &Notification, title: &str, body: Option<&str>) -> Valu
     let (url, options) = (notification.url.as_deref(), &notification.options);
     let is_absolute = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     let action = |action: &Value| {
-        let navigate = action["url"].as_str().or(url);
-        payload::without_nulls(
-            json!({ "action": action["action"], "title": action["title"], "icon": action["icon"], "navigate": navigate }),
-        )
+        let field = |name: &str| action[name].as_str();
+        let fields = [
+            ("action", field("action")),
+            ("title", field("title")),
+            ("icon", field("icon")),
+            ("navigate", field("url").or(url)),
+        ];
+        members(fields.map(|(name, value)| (name, value.map(Value::from))))
     };
-    let mut message = payload::without_nulls(json!({
-        "web_push": url.is_some_and(is_absolute).then_some(8030),
-        "notificationId": notification.id,
+    let badge = || options.badge.map(Value::from);
+    let shown = members([
+        ("title", Some(title.into())),
+        ("body", body.map(Value::from)),
+        ("navigate", url.map(Value::from)),
+        ("icon", text(&options.icon)),
+        ("image", text(&options.image)),
+        ("app_badge", badge()),
+        ("tag", text(&notification.collapse_key)),
+        // Otherwise a replacement arrives without a sound, unlike on the phones.
+        ("renotify", notification.collapse_key.as_ref().map(|_| true.into())),
+        ("actions", options.actions.as_ref().map(|actions| actions.iter().map(action).collect())),
+        ("data", Some(notification.data.clone().into())),
+    ]);
+    let message = members([
+        ("web_push", url.is_some_and(is_absolute).then(|| 8030.into())),
+        ("notificationId", Some(notification.id.as_str().into())),
         // WebKit has read the badge from each of these two places.
-        "app_badge": options.badge,
-        "notification": {
-            "title": title,
-            "body": body,
-            "navigate": url,
-            "icon": options.icon,
-            "image": options.image,
-            "app_badge": options.badge,
-            "tag": notification.collapse_key,
-            // Otherwise a replacement arrives without a sound, unlike on the phones.
-            "renotify": notification.collapse_key.as_ref().map(|_| true),
-            "actions": options.actions.as_ref().map(|actions| actions.iter().map(action).collect::<Value>()),
-        },
-    }));
-    message["notification"]["data"] = notification.data.clone().into();
-    payload::with_raw_fields(message, &options.web_push)
+        ("app_badge", badge()),
+        ("notification", Some(shown.into())),
+    ]);
+    payload::with_raw_fields(message.into(), &options.web_push)
 }
 
 fn outcome(mut reply: Reply) -> Outcome {

@@ -12,9 +12,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::trouble::Trouble;
 use crate::db::{Arming, BELL_CHANNEL, Db, Session, Target};
 
-/// After work or a ring a sender stays up this long, so that under load nobody has to ring.
+/// Under load a sender stays up this long and polls, so that nobody has to ring.
 const STAY_AWAKE: Duration = Duration::from_millis(100);
-const AWAKE_POLL: Duration = Duration::from_millis(5);
+const AWAKE_POLL: Duration = Duration::from_millis(10);
+/// It is under load when a claim for each job would take more than one part in so many of its time. A claim
+/// commits just as a caller does, so this also bounds how long ringing callers hold the lock that NOTIFY takes.
+const LIGHT_LOAD: u32 = 2;
+/// How far ahead of that share it may run, so that one slow claim is not taken for load.
+const BURST: Duration = Duration::from_millis(50);
 const WHILE_CALLERS_COMMIT: Duration = Duration::from_millis(20);
 const WHILE_A_PEER_SLEEPS: Duration = Duration::from_millis(250);
 /// Nobody rings when a hold's probe falls due.
@@ -40,7 +45,7 @@ impl Bell {
     }
 
     pub fn sleeper<'a>(&'a self, provider: &'a str) -> Sleeper<'a> {
-        Sleeper { bell: self, provider, armed_on: None, awake_until: Instant::now() }
+        Sleeper { bell: self, provider, armed_on: None, awake_until: Instant::now(), busy_until: Instant::now() }
     }
 }
 
@@ -112,6 +117,8 @@ pub struct Sleeper<'a> {
     provider: &'a str,
     armed_on: Option<Arc<Session>>,
     awake_until: Instant,
+    /// When the work so far would be done, at a light load's share of the time.
+    busy_until: Instant,
 }
 
 impl Sleeper<'_> {
@@ -119,7 +126,16 @@ impl Sleeper<'_> {
         Instant::now() < self.awake_until
     }
 
-    /// There was work, a ring, or there is no room for more: callers need not ring for a while.
+    /// Counts work that would take so long if each job had a ring of its own, and wakes if that is a load.
+    pub async fn count_work(&mut self, took: Duration) {
+        let now = Instant::now();
+        self.busy_until = (self.busy_until.max(now) + took * LIGHT_LOAD).min(now + 2 * BURST);
+        if self.busy_until > now + BURST {
+            self.wake().await;
+        }
+    }
+
+    /// Callers need not ring for a while.
     pub async fn wake(&mut self) {
         self.awake_until = Instant::now() + STAY_AWAKE;
         if let Some(session) = self.armed_on.take()

@@ -2,19 +2,19 @@
 //! and ends in exactly one report, whatever happens.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use tokio::sync::{Mutex, MutexGuard, SemaphorePermit, watch};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::hosts::{Gate, Host, Hosts, Room};
-use super::metrics::Metrics;
+use super::hosts::{Gate, Host, Hosts, Room, Slot};
+use super::metrics::{Meter, Metrics};
 use crate::config::ProviderConfig;
-use crate::model::{Delivery, Health, Outcome, Report, Verdict};
+use crate::model::{Delivery, Health, Outcome, Priority, Report, Verdict};
 use crate::providers::{self, Provider};
 
 /// Time alone changes the room too: a breaker's wait ends, or a host has been full too long.
@@ -23,7 +23,6 @@ const RECHECK_ROOM: Duration = Duration::from_millis(50);
 const TIMER_SLACK: Duration = Duration::from_millis(20);
 
 /// The two stages of stopping.
-#[derive(Clone)]
 pub struct Stop {
     /// Claim nothing more, and give back what has not started.
     pub starting: CancellationToken,
@@ -36,8 +35,9 @@ pub struct Dispatcher {
     pub retry_policy: String,
     provider: Box<dyn Provider>,
     credential: Arc<str>,
-    metrics: Arc<Metrics>,
-    hosts: watch::Sender<Hosts>,
+    meter: Meter,
+    hosts: std::sync::Mutex<Hosts>,
+    room_changed: Notify,
     /// The rate limit: the gap between two starts, and the next start that is free.
     pace: Option<(Duration, Mutex<Instant>)>,
     /// Both count from the claim, and leave time to report before the claim ends.
@@ -47,12 +47,12 @@ pub struct Dispatcher {
 
 /// Leave to send, held until the send is over.
 struct Turn<'a> {
-    _slot: Option<SemaphorePermit<'a>>,
+    _slot: Slot<'a>,
     probe: Option<MutexGuard<'a, ()>>,
 }
 
 impl Dispatcher {
-    pub fn new(config: &ProviderConfig, visibility_timeout: Duration, metrics: &Arc<Metrics>) -> Result<Self> {
+    pub fn new(config: &ProviderConfig, visibility_timeout: Duration, metrics: &Metrics) -> Result<Self> {
         let provider = providers::build(config)?;
         let slack = visibility_timeout - config.timeout;
         Ok(Self {
@@ -60,8 +60,9 @@ impl Dispatcher {
             retry_policy: config.retry_policy.clone(),
             credential: provider.credential().into(),
             provider,
-            metrics: metrics.clone(),
-            hosts: watch::Sender::new(Hosts::new(config.concurrency, config.rate_limit)),
+            meter: metrics.meter(&config.key),
+            hosts: Hosts::new(config.concurrency, config.rate_limit).into(),
+            room_changed: Notify::new(),
             pace: config.rate_limit.map(|rate| (Duration::from_secs_f64(1.0 / rate), Mutex::new(Instant::now()))),
             start_within: slack / 2,
             finish_within: visibility_timeout - slack / 4,
@@ -69,22 +70,22 @@ impl Dispatcher {
     }
 
     pub fn room(&self) -> Option<Room> {
-        self.hosts.borrow().room()
+        self.hosts.lock().unwrap_or_else(PoisonError::into_inner).room()
     }
 
     /// Waits until there is room, of which `wanted` approves.
     pub async fn room_where(&self, wanted: impl Fn(&Room) -> bool) -> Room {
-        let mut changes = self.hosts.subscribe();
         loop {
+            let changed = self.room_changed.notified();
             if let Some(room) = self.room().filter(&wanted) {
                 return room;
             }
-            let _ = timeout(RECHECK_ROOM, changes.changed()).await;
+            let _ = timeout(RECHECK_ROOM, changed).await;
         }
     }
 
     /// The delivery counts against its host's room from this call on, so the future must be run to its end.
-    pub fn send(self: &Arc<Self>, delivery: Delivery, stop: Stop) -> impl Future<Output = Report> + use<> {
+    pub fn send(self: &Arc<Self>, delivery: Delivery, stop: Arc<Stop>) -> impl Future<Output = Report> + use<> {
         let this = self.clone();
         let gate = self.update(&delivery, |host| {
             host.claimed += 1;
@@ -99,7 +100,7 @@ impl Dispatcher {
                     _ => Outcome::not_tried(Duration::ZERO),
                 };
             this.update(&delivery, |host| host.claimed -= 1);
-            this.metrics.count_outcome(&this.key, &outcome, delivery.age());
+            this.meter.count_outcome(&outcome, delivery.age());
             Report {
                 outcome: outcome.cleaned(&delivery.token),
                 delivery_id: delivery.id,
@@ -113,7 +114,7 @@ impl Dispatcher {
 
     /// `Err` is how long the breaker will stay open.
     async fn turn<'a>(&self, delivery: &Delivery, gate: &'a Gate) -> Result<Turn<'a>, Duration> {
-        let slot = gate.slots.acquire().await.ok();
+        let slot = gate.slot(delivery.notification.priority == Priority::High).await;
         let mut probe = None;
         if self.update(delivery, |host| host.breaker.is_open()) {
             let guard = gate.probe.lock().await;
@@ -150,10 +151,11 @@ impl Dispatcher {
             None => Outcome::not_tried(Duration::ZERO),
         };
 
-        self.metrics.count_request(&self.key, started_at.elapsed());
+        self.meter.count_request(started_at.elapsed());
         let (was_open, is_open) = self.update(delivery, |host| {
             let was_open = host.breaker.is_open();
             host.started -= 1;
+            host.count_answer();
             host.breaker.record(outcome.health, turn.probe.is_some());
             (was_open, host.breaker.is_open())
         });
@@ -169,8 +171,11 @@ impl Dispatcher {
     }
 
     fn update<T>(&self, delivery: &Delivery, change: impl FnOnce(&mut Host) -> T) -> T {
-        let mut result = None;
-        self.hosts.send_modify(|hosts| result = Some(hosts.update(&delivery.host, change)));
-        result.expect("send_modify calls its closure")
+        let (result, room_changed) =
+            self.hosts.lock().unwrap_or_else(PoisonError::into_inner).update(&delivery.host, change);
+        if room_changed {
+            self.room_changed.notify_waiters();
+        }
+        result
     }
 }

@@ -13,8 +13,11 @@ use super::dispatch::Dispatcher;
 use super::hosts::Room;
 use super::trouble::Trouble;
 
-/// A cursor steps over jobs that were committed late, so it is dropped at least this often.
+/// A cursor steps over jobs that were committed late, so it is dropped this often.
 const CURSOR_LIFETIME: Duration = Duration::from_millis(500);
+/// Under an old snapshot a claim without a cursor gets ever slower. The cursor then lasts so many times as long as that took.
+const CURSOR_SAVING: u32 = 20;
+const LONGEST_CURSOR_LIFETIME: Duration = Duration::from_secs(10);
 
 pub struct Lane<'a> {
     shift: &'a Shift<'a>,
@@ -22,12 +25,15 @@ pub struct Lane<'a> {
     batch_size: usize,
     /// As in the last claim: room is counted in deliveries, and claims in jobs.
     deliveries_per_job: usize,
+    /// With when to drop it.
     cursor: Option<(Value, Instant)>,
+    /// How long the last claim that found anything took.
+    claim_time: Duration,
 }
 
 /// What is left to know of a claim once its deliveries are on their way.
 struct Found {
-    any: bool,
+    jobs: usize,
     more: bool,
     held: bool,
 }
@@ -40,6 +46,7 @@ impl<'a> Lane<'a> {
             batch_size: shift.connected.sender.queue.batch_size,
             deliveries_per_job: 1,
             cursor: None,
+            claim_time: Duration::ZERO,
         }
     }
 
@@ -50,11 +57,11 @@ impl<'a> Lane<'a> {
         let mut sleeper = bell.sleeper(&dispatcher.key);
         let mut trouble = Trouble::new(format!("cannot claim for {}", dispatcher.key));
 
+        let mut rung = false;
         while !stop.is_cancelled() {
-            let Some(room) = dispatcher.room().filter(|_| shift.reporter.is_keeping_up()) else {
+            let Some(room) = self.room() else {
                 sleeper.wake().await;
-                let ready = async { tokio::join!(dispatcher.room_where(|_| true), shift.reporter.keeping_up()) };
-                stop.run_until_cancelled(ready).await;
+                stop.run_until_cancelled(self.any_room()).await;
                 continue;
             };
             let found = match self.claim(&room).await {
@@ -65,15 +72,15 @@ impl<'a> Lane<'a> {
                 }
             };
             trouble.over();
-            if found.any {
-                sleeper.wake().await;
-            }
+            // A ring whose job another sender took is load all the same.
+            let jobs = found.jobs.max(std::mem::take(&mut rung).into());
+            sleeper.count_work(self.claim_time * jobs as u32).await;
             if found.more {
                 continue;
             }
 
             let nap = sleeper.next_nap(if found.held { poll_interval.min(WHILE_HELD) } else { poll_interval }).await;
-            let rung = tokio::select! {
+            rung = tokio::select! {
                 () = sleeper.rung() => true,
                 () = sleep(nap) => false,
                 () = self.skipped_host_freed(&room) => false,
@@ -81,9 +88,6 @@ impl<'a> Lane<'a> {
             };
             if rung || !sleeper.is_awake() {
                 self.cursor = None;
-            }
-            if rung {
-                sleeper.wake().await;
             }
         }
         sleeper.wake().await;
@@ -98,9 +102,10 @@ impl<'a> Lane<'a> {
             if was_settled {
                 self.cursor = None;
             }
-            let room = self.dispatcher.room().filter(|_| shift.reporter.is_keeping_up());
+            let room = self.room();
             if let Some(room) = &room
-                && self.claim(room).await?.any
+                && let found = self.claim(room).await?
+                && (found.jobs > 0 || found.more)
             {
                 continue;
             }
@@ -111,7 +116,7 @@ impl<'a> Lane<'a> {
             let more_room = async {
                 match &room {
                     Some(room) => self.skipped_host_freed(room).await,
-                    None => drop(tokio::join!(self.dispatcher.room_where(|_| true), shift.reporter.keeping_up())),
+                    None => self.any_room().await,
                 }
             };
             tokio::select! {
@@ -123,23 +128,36 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
+    fn room(&self) -> Option<Room> {
+        self.dispatcher.room().filter(|_| self.shift.reporter.is_keeping_up())
+    }
+
+    async fn any_room(&self) {
+        tokio::join!(self.dispatcher.room_where(|_| true), self.shift.reporter.keeping_up());
+    }
+
     async fn claim(&mut self, room: &Room) -> Result<Found> {
         let (db, queue) = (&self.shift.connected.db, &self.shift.connected.sender.queue);
-        let max_jobs = self.batch_size.min(queue.max_batch_size).min(room.deliveries.div_ceil(self.deliveries_per_job));
-        let cursor = self.cursor.take().filter(|(_, since)| since.elapsed() < CURSOR_LIFETIME);
+        let batch_size = self.batch_size.min(queue.max_batch_size);
+        let max_jobs = batch_size.min(room.deliveries.div_ceil(self.deliveries_per_job));
+        let asked_at = Instant::now();
+        let cursor = self.cursor.take().filter(|(_, until)| asked_at < *until);
         let position = cursor.as_ref().map(|(position, _)| position);
         let terms = &self.shift.connected.sender.terms;
         let claim = db.claim(&self.dispatcher.key, max_jobs, terms, &room.skip_hosts, position).await?;
 
-        self.cursor = Some((claim.cursor, cursor.map_or_else(Instant::now, |(_, since)| since)));
-        self.batch_size = if claim.more { (self.batch_size * 2).min(queue.max_batch_size) } else { queue.batch_size };
+        let took = asked_at.elapsed();
+        let lifetime = (took * CURSOR_SAVING).clamp(CURSOR_LIFETIME, LONGEST_CURSOR_LIFETIME);
+        self.cursor = Some((claim.cursor, cursor.map_or(asked_at + lifetime, |(_, until)| until)));
+        self.batch_size = if claim.more { batch_size * 2 } else { queue.batch_size.max(2 * claim.jobs) };
         if claim.jobs > 0 {
+            self.claim_time = took;
             self.deliveries_per_job = claim.deliveries.len().div_ceil(claim.jobs);
             tracing::debug!(provider = &*self.dispatcher.key, "claimed {} of {max_jobs} jobs", claim.jobs);
         }
         self.shift.reporter.count_skipped(claim.skipped);
         self.shift.send(self.dispatcher, claim.deliveries);
-        Ok(Found { any: claim.jobs > 0 || claim.more, more: claim.more, held: claim.held })
+        Ok(Found { jobs: claim.jobs, more: claim.more, held: claim.held })
     }
 
     /// Waits until a host that the last claim skipped can take work again.

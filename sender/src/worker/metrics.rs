@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use prometheus::core::Collector;
-use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+};
 
 use crate::db::Backlog;
 use crate::model::{Outcome, Verdict};
@@ -20,15 +22,41 @@ pub struct Metrics {
     delays: HistogramVec,
 }
 
+/// One provider's series.
+pub struct Meter {
+    provider: String,
+    /// In the order of [`Verdict::ALL`].
+    outcomes: [IntCounter; 7],
+    errors: IntCounterVec,
+    requests: Histogram,
+    delays: Histogram,
+}
+
+impl Meter {
+    pub fn count_request(&self, took: Duration) {
+        self.requests.observe(took.as_secs_f64());
+    }
+
+    pub fn count_outcome(&self, outcome: &Outcome, age: f64) {
+        self.outcomes[outcome.verdict as usize].inc();
+        if let Some(error) = outcome.error {
+            self.errors.with_label_values(&[&self.provider, error]).inc();
+        }
+        if outcome.verdict == Verdict::Sent {
+            self.delays.observe(age);
+        }
+    }
+}
+
 impl Metrics {
-    pub fn new<'a>(providers: impl Iterator<Item = &'a str>) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let registry = Registry::new();
         let counter =
             |name, help, label| add(&registry, IntCounterVec::new(Opts::new(name, help), &["provider", label]));
         let histogram = |name, help, buckets: &[f64]| {
             add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), &["provider"]))
         };
-        let metrics = Self {
+        Ok(Self {
             outcomes: counter(
                 "bellpush_outcomes_total",
                 "Deliveries that this sender claimed, by outcome.",
@@ -42,28 +70,17 @@ impl Metrics {
                 &DELAY_BUCKETS,
             )?,
             registry,
-        };
-        // A series that first appears above zero hides its first rise from rate().
-        for provider in providers {
-            Verdict::ALL
-                .iter()
-                .for_each(|verdict| drop(metrics.outcomes.with_label_values(&[provider, verdict.name()])));
-            [&metrics.requests, &metrics.delays].iter().for_each(|times| drop(times.with_label_values(&[provider])));
-        }
-        Ok(metrics)
+        })
     }
 
-    pub fn count_request(&self, provider: &str, took: Duration) {
-        self.requests.with_label_values(&[provider]).observe(took.as_secs_f64());
-    }
-
-    pub fn count_outcome(&self, provider: &str, outcome: &Outcome, age: f64) {
-        self.outcomes.with_label_values(&[provider, outcome.verdict.name()]).inc();
-        if let Some(error) = outcome.error {
-            self.errors.with_label_values(&[provider, error]).inc();
-        }
-        if outcome.verdict == Verdict::Sent {
-            self.delays.with_label_values(&[provider]).observe(age);
+    /// Its series start at zero, because one that first appears above that hides its first rise from rate().
+    pub fn meter(&self, provider: &str) -> Meter {
+        Meter {
+            provider: provider.to_owned(),
+            outcomes: Verdict::ALL.map(|verdict| self.outcomes.with_label_values(&[provider, verdict.name()])),
+            errors: self.errors.clone(),
+            requests: self.requests.with_label_values(&[provider]),
+            delays: self.delays.with_label_values(&[provider]),
         }
     }
 

@@ -69,7 +69,7 @@ impl Sender {
     pub fn new(config: &Config) -> Result<Self> {
         let target = Arc::new(Target::parse(&config.database_url).context("database_url")?);
         let listen_target = config.listen_url.as_deref().map(Target::parse).transpose().context("listen_url")?;
-        let metrics = Arc::new(Metrics::new(config.providers.iter().map(|provider| provider.key.as_str()))?);
+        let metrics = Arc::new(Metrics::new()?);
         let dispatchers = config.providers.iter().map(|provider| {
             Dispatcher::new(provider, config.queue.visibility_timeout, &metrics)
                 .map(Arc::new)

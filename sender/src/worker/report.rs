@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::trouble::Trouble;
@@ -14,6 +14,8 @@ use crate::db::Db;
 use crate::model::{Report, Verdict};
 
 const MAX_BATCH: usize = 1000;
+/// A report costs as much as twenty of its results, so one that is not full waits until this long after the last.
+const GATHER_FOR: Duration = Duration::from_millis(50);
 /// With this many results unsaved the lanes stop claiming, which bounds both memory and what a crash repeats.
 const MAX_UNSAVED: usize = 5000;
 /// How soon to offer again a result whose rows a caller's transaction had locked.
@@ -47,7 +49,8 @@ impl Reporter {
     }
 
     pub fn submit(&self, report: Report) {
-        self.state.send_modify(|state| {
+        // Nobody waits for there to be more to save.
+        self.state.send_if_modified(|state| {
             state.unsaved += 1;
             match report.outcome.verdict {
                 Verdict::Sent => state.totals.sent += 1,
@@ -56,6 +59,7 @@ impl Reporter {
                 Verdict::CredentialFault => state.totals.held += 1,
                 Verdict::NotTried => {}
             }
+            false
         });
         // This fails only once the shift has been dropped, and then the claim's end covers for it.
         let _ = self.queue.send(report);
@@ -91,7 +95,7 @@ impl Reporter {
 
 async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, state: watch::Sender<State>) {
     let mut trouble = Trouble::new("cannot save results, so not claiming");
-    let mut batch = Vec::new();
+    let (mut batch, mut next_at) = (Vec::new(), Instant::now());
     loop {
         // What is still in the batch was handed back.
         let handed_back = batch.len();
@@ -99,6 +103,10 @@ async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, 
         if timeout(patience, reports.recv_many(&mut batch, MAX_BATCH)).await == Ok(0) {
             return;
         }
+        while let room @ 1.. = (handed_back + MAX_BATCH) - batch.len()
+            && let Ok(1..) = timeout_at(next_at, reports.recv_many(&mut batch, room)).await
+        {}
+        next_at = Instant::now() + GATHER_FOR;
         log(&batch[handed_back..]);
 
         let reported = loop {

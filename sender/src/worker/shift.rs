@@ -21,7 +21,7 @@ pub struct Shift<'a> {
     pub connected: &'a Connected,
     pub reporter: Reporter,
     pub sends: TaskTracker,
-    pub stop: Stop,
+    pub stop: Arc<Stop>,
     _reporting: AbortOnDropHandle<()>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Shift<'a> {
             reporter,
             sends,
             _reporting,
-            stop: Stop { starting: stop.child_token(), waiting: CancellationToken::new() },
+            stop: Arc::new(Stop { starting: stop.child_token(), waiting: CancellationToken::new() }),
         }
     }
 
@@ -45,10 +45,19 @@ impl<'a> Shift<'a> {
     }
 
     pub fn send(&self, dispatcher: &Arc<Dispatcher>, deliveries: Vec<Delivery>) {
-        for delivery in deliveries {
-            let (sending, reporter) = (dispatcher.send(delivery, self.stop.clone()), self.reporter.clone());
-            self.sends.spawn(async move { reporter.submit(sending.await) });
+        if deliveries.is_empty() {
+            return;
         }
+        let sending = |delivery| Box::pin(dispatcher.send(delivery, self.stop.clone()));
+        let sendings: Vec<_> = deliveries.into_iter().map(sending).collect();
+        let (sends, reporter) = (self.sends.clone(), self.reporter.clone());
+        // From a task, so that the lane's next claim is on its way before these take the thread.
+        self.sends.spawn(async move {
+            for sending in sendings {
+                let reporter = reporter.clone();
+                sends.spawn(async move { reporter.submit(sending.await) });
+            }
+        });
     }
 
     /// Does `work`, then finishes or gives back whatever was claimed, and saves the results. Work that
