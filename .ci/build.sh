@@ -97,7 +97,7 @@ build_packages() {
     mkdir -p "$DIST" "$STAGE"
     umask 022
 
-    say "Building the sender for release (about 4 minutes the first time)"
+    say "Building the sender for release (about 5 minutes the first time)"
     quietly cargo build --locked --release --package bellpush
     install -D --target-directory "$STAGE/sender/usr/bin" target/release/bellpush
     install -Dm644 --target-directory "$STAGE/sender/usr/lib/systemd/system" sender/packaging/bellpush.service

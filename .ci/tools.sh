@@ -2,7 +2,8 @@
 # Part of ./dev: finds or installs each tool that it needs.
 
 readonly PGRX_VERSION=0.18.1
-readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 pg@8.16.3)
+# The linters, the manual's client, and the benchmark's peer.
+readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 pg@8.16.3 graphile-worker@0.17.3 web-push@3.6.7 jws@4.0.1)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi

@@ -47,10 +47,16 @@ impl Exit {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
-        let spawned =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn();
+        Self::start_with(command, Stdio::piped())
+    }
+
+    pub fn start_with(command: &mut Command, stdout: Stdio) -> Self {
+        let spawned = command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()).process_group(0).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-        let (stdout, stderr) = (collect(child.stdout.take().unwrap()), collect(child.stderr.take().unwrap()));
+        let (stdout, stderr) = (
+            child.stdout.take().map_or_else(|| collect(std::io::empty()), collect),
+            collect(child.stderr.take().unwrap()),
+        );
         Self { child, stdout, stderr }
     }
 

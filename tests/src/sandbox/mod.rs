@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use toml::{Table, toml};
 
 pub use apns::Apns;
-pub use crypto::{KEYS, base64url, new_p256_key, public_point};
+pub use crypto::{KEYS, base64url, decrypt, new_p256_key, public_point};
 pub use fcm::Fcm;
 pub use service::{Device, Fate, Reply, Request, Service};
 pub use web_push::WebPush;

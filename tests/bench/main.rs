@@ -1,0 +1,126 @@
+//! `./dev bench`: Bellpush beside a Node worker on graphile-worker. docs/performance.md has the method.
+
+mod calls;
+mod chart;
+mod drain;
+mod figures;
+mod latency;
+mod limits;
+mod rig;
+mod sink;
+mod steady;
+mod usage;
+mod workload;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+use bellpush_tests::cluster::postgres_program;
+use bellpush_tests::database::cluster_url;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
+
+use figures::Report;
+use rig::Rig;
+use workload::Service;
+
+/// It makes the sink cheaper.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures Bellpush beside a tuned Node worker, against a local stand-in for the push services.
+/// All of it takes about 40 minutes, 8 GB of memory and 30 GB of disk. Run nothing else meanwhile.
+#[derive(Parser)]
+#[command(name = "./dev bench", bin_name = "./dev bench")]
+struct Options {
+    /// What to measure [default: all]
+    measures: Vec<Measure>,
+    /// How many times each contender runs
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// One round at a fiftieth of the size, on debug builds: it shows that the benchmark works, and its figures mean nothing
+    #[arg(long, conflicts_with = "rounds")]
+    smoke: bool,
+    /// Write a chart of the drains there, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measure {
+    /// Draining a backlog to APNs
+    Apns,
+    /// Draining a backlog to FCM
+    Fcm,
+    /// Draining a backlog to Web Push
+    WebPush,
+    /// bp_notify beside add_job, with 32 clients and with one
+    Calls,
+    /// From commit to arrival, idle and at 100 a second
+    Latency,
+    /// High pushes during a broadcast to a million users
+    Broadcast,
+    /// Draining to a service that takes 100 ms to answer
+    Distant,
+    /// Draining ten times the backlog, over ten times the history
+    Scale,
+    /// Five minutes at half the peak rate, under a held snapshot
+    Snapshot,
+    /// A sender with nothing to do
+    Idle,
+    /// The inbox and broadcast functions at 100,000 and 1,000,000 users
+    Sql,
+    /// What a notification takes on disk
+    Disk,
+}
+
+fn main() {
+    let Options { mut measures, rounds, smoke, chart } = Options::parse();
+    if measures.is_empty() {
+        measures = Measure::value_variants().into();
+    }
+    if chart.is_some() && !measures.iter().any(|it| matches!(it, Measure::Apns | Measure::Fcm | Measure::WebPush)) {
+        Options::command().error(ErrorKind::ArgumentConflict, "--chart shows drains: add apns, fcm or web-push").exit();
+    }
+    // Before the measures, so that a wrong path is not found after them.
+    let chart = chart.map(|path| {
+        File::create(&path).unwrap_or_else(|error| {
+            Options::command().error(ErrorKind::Io, format!("cannot write {}: {error}", path.display())).exit()
+        })
+    });
+    let rig = if smoke { Rig::new(1, 50) } else { Rig::new(rounds.into(), 1) };
+    let mut report = Report::default();
+    for measure in measures {
+        println!("{}", measure.to_possible_value().unwrap().get_help().unwrap());
+        match measure {
+            Measure::Apns => drain::beside_the_peer(&rig, &mut report, Service::Apns),
+            Measure::Fcm => drain::beside_the_peer(&rig, &mut report, Service::Fcm),
+            Measure::WebPush => drain::beside_the_peer(&rig, &mut report, Service::WebPush),
+            Measure::Calls => calls::beside_add_job(&rig, &mut report),
+            Measure::Latency => latency::beside_the_peer(&rig, &mut report),
+            Measure::Broadcast => latency::during_a_broadcast(&rig, &mut report),
+            Measure::Distant => drain::to_distant_services(&rig, &mut report),
+            Measure::Scale => drain::at_ten_times_the_size(&rig, &mut report),
+            Measure::Snapshot => steady::under_a_held_snapshot(&rig, &mut report),
+            Measure::Idle => steady::idle(&rig, &mut report),
+            Measure::Sql => psql(&rig, "scale.psql"),
+            Measure::Disk => psql(&rig, "disk.psql"),
+        }
+    }
+    println!("\n{}", report.rows.join("\n"));
+    if smoke {
+        println!("That was a smoke run, so these figures mean nothing.");
+    }
+    if let Some(mut file) = chart {
+        file.write_all(chart::svg(&report.drains).as_bytes()).unwrap();
+    }
+}
+
+fn psql(rig: &Rig, script: &str) {
+    let mut psql = Command::new(postgres_program("psql"));
+    psql.args([&cluster_url(), "--quiet", "--no-psqlrc", &format!("--set=users={}", rig.size(100_000))]);
+    psql.arg(format!("--file={}/bench/{script}", env!("CARGO_MANIFEST_DIR")));
+    assert!(psql.status().unwrap().success(), "{script} failed");
+}
