@@ -70,7 +70,7 @@ pub fn beside_add_job(rig: &Rig, report: &mut Report) {
             report.detail(&format!(
                 "{clients} calling, {}: {} calls/s, {:.2} ms each; {:.0}% of the pushes arrived meanwhile; CPU a call, with its pushes: {:.0} µs",
                 contender.name(),
-                spread(runs.iter().map(|run| run.rate), 0),
+                spread(runs.iter().map(|run| run.rate)),
                 median(runs.iter().map(|run| 1000.0 * clients as f64 / run.rate)),
                 median(runs.iter().map(|run| 100.0 * run.kept_up)),
                 median(runs.iter().map(|run| run.cpu_micros)),

@@ -55,7 +55,7 @@ fn describe(name: &str, runs: &[Run]) -> String {
     let each = |part: fn(&Cpu) -> f64| median(runs.iter().map(|run| part(&run.cpu) / run.timed * 1e6));
     format!(
         "{name}: {}/s; CPU a push: Postgres {:.0} µs, workers {:.0} µs, sink {:.0} µs; a worker's peak {:.0} MB",
-        spread(runs.iter().map(|run| run.rate), 0),
+        spread(runs.iter().map(|run| run.rate)),
         each(|cpu| cpu.postgres),
         each(|cpu| cpu.workers),
         each(|cpu| cpu.sink),
@@ -88,7 +88,7 @@ pub fn beside_the_peer(rig: &Rig, report: &mut Report, service: Service) {
     for (limit, rates) in [("the SQL", sql_alone), ("the key exchange", exchange_alone)] {
         if !rates.is_empty() {
             let share = 100.0 * ours / median(rates.iter().copied());
-            report.detail(&format!("{limit} alone: {}/s, of which Bellpush reaches {share:.0}%", spread(rates, 0)));
+            report.detail(&format!("{limit} alone: {}/s, of which Bellpush reaches {share:.0}%", spread(rates)));
         }
     }
     let goal = Goal::AtLeast(if service == Service::WebPush { 3.0 } else { 2.0 });

@@ -25,10 +25,10 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// "median (least to most)"
-pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize) -> String {
+pub fn spread(values: impl IntoIterator<Item = f64>) -> String {
     let values: Vec<f64> = values.into_iter().collect();
     let [median, least, most] = [0.5, 0.0, 1.0].map(|share| percentile(values.iter().copied(), share));
-    format!("{median:.decimals$} ({least:.decimals$} to {most:.decimals$})")
+    format!("{median:.0} ({least:.0} to {most:.0})")
 }
 
 pub enum Goal {

@@ -40,7 +40,7 @@ pub struct Host {
 
 pub struct Gate {
     slots: Semaphore,
-    /// As many as the slots. All but urgent sends need one first, so only urgent ones ever queue for a slot.
+    /// As many as the slots. All but urgent sends need one first, so an urgent one finds few in the queue for a slot.
     tickets: Semaphore,
     /// Held by the one send that goes while the breaker is open.
     pub probe: Mutex<()>,

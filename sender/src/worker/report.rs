@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::trouble::Trouble;
@@ -25,6 +25,8 @@ const OFFER_AGAIN_AFTER: Duration = Duration::from_millis(100);
 pub struct Reporter {
     queue: mpsc::UnboundedSender<Report>,
     state: watch::Sender<State>,
+    /// Ends the gathering of a batch.
+    hurry: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -43,9 +45,9 @@ impl State {
 impl Reporter {
     pub fn start(db: &Arc<Db>) -> (Self, AbortOnDropHandle<()>) {
         let (queue, reports) = mpsc::unbounded_channel();
-        let state = watch::Sender::default();
-        let task = tokio::spawn(keep_saving(db.clone(), reports, state.clone()));
-        (Self { queue, state }, AbortOnDropHandle::new(task))
+        let (state, hurry) = (watch::Sender::default(), Arc::<Notify>::default());
+        let task = tokio::spawn(keep_saving(db.clone(), reports, state.clone(), hurry.clone()));
+        (Self { queue, state, hurry }, AbortOnDropHandle::new(task))
     }
 
     pub fn submit(&self, report: Report) {
@@ -89,11 +91,17 @@ impl Reporter {
     }
 
     pub async fn all_saved(&self) {
+        self.hurry.notify_one();
         let _ = self.state.subscribe().wait_for(|state| state.unsaved == 0).await;
     }
 }
 
-async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, state: watch::Sender<State>) {
+async fn keep_saving(
+    db: Arc<Db>,
+    mut reports: mpsc::UnboundedReceiver<Report>,
+    state: watch::Sender<State>,
+    hurry: Arc<Notify>,
+) {
     let mut trouble = Trouble::new("cannot save results, so not claiming");
     let (mut batch, mut next_at) = (Vec::new(), Instant::now());
     loop {
@@ -103,9 +111,14 @@ async fn keep_saving(db: Arc<Db>, mut reports: mpsc::UnboundedReceiver<Report>, 
         if timeout(patience, reports.recv_many(&mut batch, MAX_BATCH)).await == Ok(0) {
             return;
         }
-        while let room @ 1.. = (handed_back + MAX_BATCH) - batch.len()
-            && let Ok(1..) = timeout_at(next_at, reports.recv_many(&mut batch, room)).await
-        {}
+        while let room @ 1.. = (handed_back + MAX_BATCH) - batch.len() {
+            tokio::select! {
+                biased;
+                1.. = reports.recv_many(&mut batch, room) => {}
+                () = hurry.notified() => break,
+                () = sleep_until(next_at) => break,
+            }
+        }
         next_at = Instant::now() + GATHER_FOR;
         log(&batch[handed_back..]);
 
