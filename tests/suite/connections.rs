@@ -90,6 +90,22 @@ fn goaway_costs_no_attempt() {
 }
 
 #[test]
+fn sends_that_outlive_their_connection_share_the_next_one() {
+    let world = World::default();
+    let phone = world.register(1, world.sandbox.apns.iphone());
+    let _sender = world.sender();
+    for closed in 1..=3 {
+        notify_times(&world.db, "1", 60);
+        world.db.until(FIRST_TRY, &format!("sent|1|{}", 60 * closed));
+        world.sandbox.apns.go_away();
+        world.sandbox.apns.ledger.wait_until("the connection to close", |ledger| ledger.closed_connections >= closed);
+    }
+
+    // Connections are numbered as they are accepted, used or not.
+    assert_eq!(phone.requests().iter().map(|request| request.connection).max(), Some(2));
+}
+
+#[test]
 fn a_ping_finds_an_idle_connection_dead_before_a_push_does() {
     let world = World::default();
     world.set("providers.apns.timeout", "700ms");

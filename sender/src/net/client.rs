@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use native_tls::TlsConnector;
 use reqwest::header::AUTHORIZATION;
-use reqwest::{RequestBuilder, Url, redirect};
+use reqwest::{RequestBuilder, Url, Version, redirect};
 use tokio_util::sync::CancellationToken;
+use tower::filter::FilterLayer;
 
 use super::reply::Reply;
 use crate::config::{ProviderConfig, read_certificates};
@@ -19,6 +20,8 @@ use crate::model::{Health, Outcome, Verdict, redact};
 const STREAMS_PER_CONNECTION: usize = 100;
 /// How long the first request on a connection may keep the others waiting.
 const HEAD_START: Duration = Duration::from_secs(1);
+/// How many closed connections one request may meet.
+const MAX_RECONNECTS: usize = 3;
 /// All that is read of a reply, whatever a service sends.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
 /// Users choose Web Push hosts, so what is kept for each must not grow for ever.
@@ -30,11 +33,13 @@ pub struct Client {
     origins: Mutex<HashMap<String, Vec<Arc<Connection>>>>,
 }
 
-/// A reqwest client keeps one HTTP/2 connection for each origin, so each of these has its own client.
+/// A reqwest client keeps one HTTP/2 connection for each origin, so each of these has its own client. That may not
+/// open a second when the first closes, because it would start a handshake for every request that is waiting.
 /// Every request in flight holds one reference to it.
 pub struct Connection {
     http: reqwest::Client,
     used: AtomicBool,
+    is_http2: Arc<AtomicBool>,
     answered: CancellationToken,
     retired: AtomicBool,
 }
@@ -61,16 +66,29 @@ impl Client {
     }
 
     /// POSTs what `build` makes of the request. The timeout starts when the request does.
-    pub async fn post(
+    pub async fn post(&self, url: &Url, build: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Reply, Outcome> {
+        let mut reconnects = 0;
+        loop {
+            let connection = self.connection_to(url).map_err(no_reply)?;
+            match self.post_on(&connection, url, &build).await {
+                // No server has taken a request that got as far as wanting a new connection.
+                Err(error)
+                    if error.is_connect() && connection.is_http2.load(Relaxed) && reconnects < MAX_RECONNECTS =>
+                {
+                    reconnects += 1;
+                }
+                answer => return answer.map_err(no_reply),
+            }
+        }
+    }
+
+    async fn post_on(
         &self,
+        connection: &Arc<Connection>,
         url: &Url,
-        build: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Reply, Outcome> {
-        let connection = self.connection_to(url).map_err(no_reply)?;
-        let request = build(connection.http.post(url.clone()))
-            .timeout(self.timeout)
-            .build()
-            .map_err(|error| Outcome::failure(Verdict::Rejected, "bad_request", describe(error)))?;
+        build: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> reqwest::Result<Reply> {
+        let request = build(connection.http.post(url.clone())).timeout(self.timeout).build()?;
         let authorization = request.headers().get(AUTHORIZATION).cloned();
 
         // APNs allows one stream until a request has authenticated, and until a server has spoken
@@ -79,9 +97,9 @@ impl Client {
         if first.is_none() && !connection.answered.is_cancelled() {
             let _ = tokio::time::timeout(HEAD_START, connection.answered.cancelled()).await;
         }
-        let handle = Arc::downgrade(&connection);
-        let mut response =
-            connection.http.execute(request).await.inspect_err(|_| Connection::retire(&handle)).map_err(no_reply)?;
+        let handle = Arc::downgrade(connection);
+        let mut response = connection.http.execute(request).await.inspect_err(|_| Connection::retire(&handle))?;
+        connection.is_http2.store(response.version() == Version::HTTP_2, Relaxed);
         drop(first);
 
         // The status is the answer. A body that breaks off or stalls does not undo it.
@@ -114,7 +132,11 @@ impl Client {
             return Ok(open.clone());
         }
 
+        let is_http2 = Arc::<AtomicBool>::default();
+        let has_had_one = is_http2.clone();
+        let only_once = move |to| if has_had_one.load(Relaxed) { Err("the connection was closed") } else { Ok(to) };
         let http = reqwest::Client::builder()
+            .connector_layer(FilterLayer::new(only_once))
             .tls_backend_preconfigured(self.tls.clone())
             .https_only(true)
             .redirect(redirect::Policy::none())
@@ -129,6 +151,7 @@ impl Client {
         let connection = Arc::new(Connection {
             http,
             used: false.into(),
+            is_http2,
             answered: CancellationToken::new(),
             retired: false.into(),
         });
@@ -138,6 +161,9 @@ impl Client {
 }
 
 fn no_reply(error: reqwest::Error) -> Outcome {
+    if error.is_builder() {
+        return Outcome::failure(Verdict::Rejected, "bad_request", describe(error));
+    }
     let code = if error.is_timeout() { "timeout" } else { "network_error" };
     Outcome { health: Health::Down, ..Outcome::failure(Verdict::Retry, code, describe(error)) }
 }
