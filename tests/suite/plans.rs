@@ -125,7 +125,8 @@ fn a_large_inbox_costs_no_more_than_a_small_one() {
     notify_times(&db, "light", 20);
     assert_eq!(db.run("SELECT bp_unread_count('heavy')"), "10000");
     tick(&db);
-    db.run("VACUUM ANALYZE");
+    // A rewrite drops the dead rows. VACUUM would keep them for a snapshot that a test in another database has.
+    db.run("ALTER TABLE _bp_inbox_item ALTER position TYPE bigint USING position + 0; ANALYZE");
 
     for call in [
         "bp_unread_count('USER')",
