@@ -14,7 +14,7 @@ DECLARE
     bell CONSTANT text := coalesce(NEW.provider, 'tick');
 BEGIN
     IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(bell)) THEN
-        PERFORM pg_notify('bellpush', bell) WHERE NOT EXISTS (SELECT FROM @extschema@._bp_setting s WHERE s.name = 'wake' AND s.value = 'off');
+        PERFORM pg_notify('bellpush', bell) FROM @extschema@.bp_setting s WHERE s.name = 'wake' AND s.value = 'on';
     END IF;
     RETURN NULL;
 END

@@ -31,8 +31,7 @@ BEGIN
                array_agg(s.delivery_id) AS delivery_ids
         FROM unnest(sendable) s JOIN @extschema@.bp_job j ON j.id = ANY (ARRAY[s.job_id])
         LEFT JOIN LATERAL (SELECT s.host WHERE @extschema@._bp_is_blocked(s.host, j.queue, blocked, probing)) side ON true
-        WHERE (s.paused_in IS NOT NULL OR s.quiet_until IS NOT NULL OR s.host = ANY (blocked))
-          AND num_nonnulls(s.paused_in, s.quiet_until, side.host) > 0
+        WHERE num_nonnulls(s.paused_in, s.quiet_until, side.host) > 0
         GROUP BY j.id, s.quiet_until, s.paused_in, side.host
     LOOP
         PERFORM @extschema@._bp_requeue(moving.id, moving.delivery_ids, moving.queue, moving.attempts,
@@ -178,9 +177,11 @@ BEGIN
             END IF;
             second := @extschema@._bp_lease(ARRAY(SELECT DISTINCT s.job_id FROM unnest(sendable) s),
                 claim, visibility_timeout, max_bytes - first.bytes, blocked, probing, asked.only_users, true);
-            is_cut_short := is_cut_short OR second.is_cut_short;
+            is_cut_short := is_cut_short OR second.is_cut_short OR second.irregular IS NOT NULL;
             IF second.leased > 0 THEN
-                jobs := to_json(ARRAY(SELECT json_array_elements(second.jobs) UNION ALL SELECT json_array_elements(first.jobs)));
+                jobs := to_json(ARRAY(
+                    SELECT job FROM unnest(ARRAY[first.jobs, second.jobs]) pass, json_array_elements(pass) job
+                    ORDER BY array_position(picked, (job ->> 'id')::bigint)));
                 leased := leased + second.leased;
                 probed := probed || second.probed;
             END IF;

@@ -211,3 +211,14 @@ fn under_any_mix_of_outcomes_crashes_and_late_reports_every_delivery_ends_and_no
         assert!(!sent.is_empty());
     }
 }
+
+#[test]
+fn jobs_that_need_a_second_look_keep_their_order_in_a_claim() {
+    let db = queue_with(4, 2);
+    db.run(
+        "SELECT bp_notify(u, p, priority => p) FROM unnest('{low, normal, high, normal}'::text[]) WITH ORDINALITY given (p, u);
+         SELECT bp_unregister_device(u, 'custom', 'token-' || u || '-1') FROM unnest('{1, 4}'::int[]) u",
+    );
+    let jobs = "SELECT job #>> '{notification,id}' FROM json_array_elements(bp_claim('custom') -> 'jobs') job";
+    assert_eq!(db.run(jobs), "3\n2\n4\n1");
+}

@@ -193,7 +193,7 @@ impl Db {
         skip_hosts: &[String],
         cursor: Option<&Value>,
     ) -> Result<Claim> {
-        let sql = format!("SELECT {}.bp_claim($1, $2, $3::pg_catalog.interval, $4)", self.schema);
+        let sql = format!("SELECT {}.bp_claim($1, $2, pg_catalog.make_interval(secs => $3), $4)", self.schema);
         // Each option costs the claim a check, so those that say nothing are left out.
         let options = [
             ("skipHosts", (!skip_hosts.is_empty()).then(|| json!(skip_hosts))),
@@ -205,7 +205,7 @@ impl Db {
         let params: &connect::Params = &[
             (&provider, Type::TEXT),
             (&i32::try_from(max_jobs)?, Type::INT4),
-            (&format!("{:.6} s", terms.visibility_timeout.as_secs_f64()), Type::TEXT),
+            (&terms.visibility_timeout.as_secs_f64(), Type::FLOAT8),
             (&options, Type::JSONB),
         ];
         Ok(answer::<ClaimJson>(self.claims.query(&sql, params).await?)?.at(claimed_at))

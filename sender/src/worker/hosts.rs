@@ -119,7 +119,7 @@ impl Hosts {
         // A host that failed and was never tried again would otherwise stay for ever.
         let is_crowded = self.by_name.len() >= MAX_ORIGINS;
         self.by_name.retain(|_, host| {
-            let is_recent = !host.breaker.is_clear() || now - host.window_start < 2 * PACE_WINDOW;
+            let is_recent = !host.breaker.is_clear() || host.answered != [0, 0];
             host.claimed > 0 || host.breaker.wait().is_some() || (is_recent && !is_crowded)
         });
         self.by_name.entry(name.to_owned()).or_insert(Host {
@@ -174,6 +174,16 @@ mod tests {
         }
         assert!(hosts.by_name.len() <= MAX_ORIGINS);
         assert_eq!(hosts.update("busy", |host| host.claimed).0, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_host_that_has_gone_idle_is_forgotten() {
+        let mut hosts = Hosts::new(10, None);
+        hosts.update("idle", Host::count_answer);
+        tokio::time::advance(3 * PACE_WINDOW).await;
+        hosts.room();
+        hosts.update("new", |_| ());
+        assert_eq!(hosts.by_name.keys().collect::<Vec<_>>(), ["new"]);
     }
 
     #[tokio::test]
