@@ -21,14 +21,17 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    percentile(values, 0.5)
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
 /// "median (least to most)"
 pub fn spread(values: impl IntoIterator<Item = f64>) -> String {
     let values: Vec<f64> = values.into_iter().collect();
-    let [median, least, most] = [0.5, 0.0, 1.0].map(|share| percentile(values.iter().copied(), share));
-    format!("{median:.0} ({least:.0} to {most:.0})")
+    let [least, most] = [0.0, 1.0].map(|share| percentile(values.iter().copied(), share));
+    let range = if values.len() > 1 { format!(" ({least:.0} to {most:.0})") } else { String::new() };
+    format!("{:.0}{range}", median(values))
 }
 
 pub enum Goal {

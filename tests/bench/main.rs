@@ -13,7 +13,6 @@ mod usage;
 mod workload;
 
 use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -37,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Options {
     /// What to measure [default: all]
     measures: Vec<Measure>,
-    /// How many times each contender runs
+    /// How many times each contender runs. A smoke run has one round
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// One round at a fiftieth of the size, on debug builds: it shows that the benchmark works, and its figures mean nothing
@@ -85,15 +84,15 @@ fn main() {
         Options::command().error(ErrorKind::ArgumentConflict, "--chart shows drains: add apns, fcm or web-push").exit();
     }
     // Before the measures, so that a wrong path is not found after them.
-    let chart = chart.map(|path| {
-        File::create(&path).unwrap_or_else(|error| {
-            Options::command().error(ErrorKind::Io, format!("cannot write {}: {error}", path.display())).exit()
-        })
-    });
+    if let Some(path) = &chart
+        && let Err(error) = File::options().append(true).create(true).open(path)
+    {
+        Options::command().error(ErrorKind::Io, format!("cannot write {}: {error}", path.display())).exit();
+    }
     let rig = if smoke { Rig::new(1, 50) } else { Rig::new(rounds.into(), 1) };
     let mut report = Report::default();
     for measure in measures {
-        println!("{}", measure.to_possible_value().unwrap().get_help().unwrap());
+        println!("{}...", measure.to_possible_value().unwrap().get_help().unwrap());
         match measure {
             Measure::Apns => drain::beside_the_peer(&rig, &mut report, Service::Apns),
             Measure::Fcm => drain::beside_the_peer(&rig, &mut report, Service::Fcm),
@@ -109,12 +108,13 @@ fn main() {
             Measure::Disk => psql(&rig, "disk.psql"),
         }
     }
-    println!("\n{}", report.rows.join("\n"));
+    println!("\nIn all, against the project's goals. A missed one is no error.\n{}", report.rows.join("\n"));
     if smoke {
         println!("That was a smoke run, so these figures mean nothing.");
     }
-    if let Some(mut file) = chart {
-        file.write_all(chart::svg(&report.drains).as_bytes()).unwrap();
+    if let Some(path) = chart {
+        std::fs::write(&path, chart::svg(&report.drains)).unwrap();
+        println!("Wrote {}", path.display());
     }
 }
 
