@@ -2,8 +2,9 @@
 # Part of ./dev: finds or installs each tool that it needs.
 
 readonly PGRX_VERSION=0.18.1
-# The linters, the manual's client, and the benchmark's peer.
-readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 pg@8.16.3 graphile-worker@0.17.3 web-push@3.6.7 jws@4.0.1)
+# The linters, the manual's clients, and the benchmark's peer.
+readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 @types/node@20.19.9 pg@8.16.3 standardwebhooks@1.0.0
+    graphile-worker@0.17.3 web-push@3.6.7 jws@4.0.1)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -105,7 +106,7 @@ need_js_tools() {
 }
 
 need_linters() {
-    need_packages shellcheck
+    need_packages shellcheck pyflakes3
     need_js_tools
     (cargo clippy --version && cargo fmt --version) &>/dev/null || quietly rustup component add clippy rustfmt
 }
@@ -137,7 +138,7 @@ need_cargo_deny() {
 }
 
 need_test_peers() {
-    need_packages pgbouncer python3-psycopg
+    need_packages pgbouncer python3-psycopg python3-aiosmtpd
     ! postgres_is_from_apt || need_packages "postgresql-$PG-plpgsql-check"
     need_js_tools
     need_promtool

@@ -10,7 +10,6 @@ BEGIN
         WHEN 'unknown_key' THEN 'BP004'
         WHEN 'invalid_token' THEN 'BP005'
         WHEN 'not_found' THEN 'BP006'
-        WHEN 'unsupported' THEN 'BP007'
     END;
 END
 $$;

@@ -10,7 +10,7 @@ LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     path text;
 BEGIN
-    PERFORM @extschema@._bp_check_size(argument, octet_length(template), 4096);
+    PERFORM @extschema@._bp_check_size(argument, octet_length(template), CASE WHEN argument LIKE '%.html' THEN 65536 ELSE 4096 END);
     IF regexp_replace(template, @extschema@._bp_placeholder(), '', 'g') LIKE '%{{%' THEN
         PERFORM @extschema@._bp_fail('invalid', argument, format('%s has a "{{" that starts no placeholder', argument),
             'Write {{data.name}} or {{data.name | default: "text"}}.');
@@ -42,7 +42,7 @@ $$;
 CREATE OR REPLACE FUNCTION @extschema@._bp_render(template text, context jsonb, field text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    max_bytes CONSTANT integer := CASE field WHEN 'body' THEN 262144 ELSE 4096 END;
+    max_bytes CONSTANT integer := CASE WHEN field IN ('body', 'html') THEN 262144 ELSE 4096 END;
     literals text[];
     rendered text;
     placeholder text[];
@@ -57,13 +57,26 @@ BEGIN
     FOR placeholder IN SELECT regexp_matches(template, @extschema@._bp_placeholder(), 'g') LOOP
         value := left(coalesce(nullif(context #>> string_to_array(placeholder[1], '.'), ''), placeholder[2], ''), max_bytes);
         -- A value that starts a url is that url, or its base. Any other is one part of it.
-        IF field = 'url' AND (done > 1 OR rendered <> '') THEN
+        IF field IN ('url', 'unsubscribeUrl') AND (done > 1 OR rendered <> '') THEN
             value := @extschema@._bp_percent_encode(value);
+        ELSIF field = 'html' THEN
+            value := replace(replace(replace(replace(replace(value, '&', '&amp;'), '<', '&lt;'), '>', '&gt;'), '"', '&quot;'), '''', '&#39;');
         END IF;
         done := done + 1;
         rendered := rendered || value || literals[done];
         EXIT WHEN octet_length(rendered) > max_bytes;
     END LOOP;
     RETURN CASE WHEN octet_length(rendered) > max_bytes THEN @extschema@._bp_clip(rendered, max_bytes) ELSE rendered END;
+END
+$$;
+
+-- A message's options, with the fields of an email that the templates have and the options lack.
+CREATE OR REPLACE FUNCTION @extschema@._bp_render_email(options jsonb, templates jsonb, context jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN options || jsonb_build_object('email', jsonb_strip_nulls(jsonb_build_object(
+        'html', nullif(@extschema@._bp_render(templates ->> 'html', context, 'html'), ''),
+        'unsubscribeUrl', nullif(@extschema@._bp_render(templates ->> 'unsubscribeUrl', context, 'unsubscribeUrl'), '')
+    ) || jsonb_strip_nulls(coalesce(options -> 'email', '{}'))));
 END
 $$;

@@ -7,7 +7,7 @@ COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of att
 COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
 COMMENT ON COLUMN @extschema@.bp_job.place IS 'Internal: what orders the queue. It is run_at, or while claimed what that was before.';
 COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
-COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, tally, forget, rollup or prune.';
+COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, step, event, receipt, ask, failover, tally, forget, rollup or prune.';
 COMMENT ON COLUMN @extschema@.bp_job.key IS 'What a job for bp_tick is about, such as rollup-2026-07-30T15.';
 COMMENT ON COLUMN @extschema@.bp_job.state IS 'Internal: the arguments of a job for bp_tick, and how far it has got.';
 COMMENT ON COLUMN @extschema@.bp_job.queue IS 'Internal: the side queue that it waits in, if any.';
@@ -74,5 +74,15 @@ BEGIN
     FROM kept
     RETURNING id INTO split;
     UPDATE @extschema@.bp_delivery d SET job_id = split WHERE d.id = ANY (deliveries);
+END
+$$;
+
+-- Has bp_tick look at these runs again. It only inserts, so it waits for nobody, and no news is lost to a tick under way.
+CREATE OR REPLACE FUNCTION @extschema@._bp_wake_runs(run_ids bigint[], state jsonb, run_at timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    INSERT INTO @extschema@.bp_job (kind, key, notification_id, priority, state, run_at)
+    SELECT 'step', 'run-' || n.id, n.id, @extschema@._bp_priority_rank(n.priority), state, run_at
+    FROM @extschema@.bp_notification n WHERE n.id = ANY (run_ids);
 END
 $$;

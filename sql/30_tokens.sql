@@ -1,30 +1,4 @@
--- Provider keys, and device tokens as people really paste them. An error never quotes a token.
-
-CREATE OR REPLACE FUNCTION @extschema@._bp_provider_kind(argument text, key text) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    kind text := split_part(@extschema@._bp_key(argument, key), ':', 1);
-BEGIN
-    IF kind IN ('expo', 'smtp', 'sendgrid', 'email-webhook', 'twilio', 'slack', 'discord') THEN
-        PERFORM @extschema@._bp_fail('unsupported', argument,
-            format('the provider %s is not supported in this version', kind), 'Use web-push, apns, fcm or custom.');
-    ELSIF key !~ '^(web-push|apns|fcm|custom)(:[A-Za-z0-9_.-]+)?$' THEN
-        PERFORM @extschema@._bp_fail('invalid', argument,
-            -- Anything long is most likely a token in the wrong place.
-            format('%s cannot be %s', argument, CASE WHEN length(key) > 30 THEN 'a token' ELSE @extschema@._bp_quote(key) END),
-            'Use web-push, apns, fcm or custom, alone or with a name of letters, digits and "_.-", as in apns:sandbox.');
-    END IF;
-    RETURN kind;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION @extschema@._bp_check_providers(argument text, keys jsonb) RETURNS void
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM @extschema@._bp_check_present(argument, keys <> '[]');
-    PERFORM @extschema@._bp_provider_kind(argument, p.key) FROM jsonb_array_elements_text(keys) p (key);
-END
-$$;
+-- Device tokens as people really paste them. An error never quotes a token.
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_refuse_token(problem text, hint text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -120,6 +94,10 @@ DECLARE
     kind text := @extschema@._bp_provider_kind('provider', provider);
     identity text;
 BEGIN
+    IF @extschema@._bp_channel_of(provider) NOT IN ('push', 'chat') THEN
+        PERFORM @extschema@._bp_fail('invalid', 'provider', format('%s has no devices', kind),
+            'Give a user an email address or a phone number with bp_set_user.');
+    END IF;
     PERFORM @extschema@._bp_check_size('token', octet_length(pasted), 4096);
     token := btrim(pasted, E' \t\r\n\u00a0\u200b\ufeff');
     IF kind <> 'custom' THEN
@@ -150,6 +128,17 @@ BEGIN
         IF token !~ '^[A-Za-z0-9_:.=+/-]+$' OR token ~* '^https?:' THEN
             PERFORM @extschema@._bp_refuse_token('is not an FCM registration token',
                 'Pass the string from the Firebase SDK. A PushSubscription belongs under web-push.');
+        END IF;
+    ELSIF kind = 'expo' AND token !~ '^(Expo(nent)?PushToken\[[!-Z^-~]+\]|[[:alnum:]]{8}(-[[:alnum:]]{4}){3}-[[:alnum:]]{12})$' THEN
+        PERFORM @extschema@._bp_refuse_token('is not an Expo push token',
+            'Pass all of it, as in ExponentPushToken[...]. A native token belongs under apns or fcm.');
+    ELSIF kind IN ('slack', 'discord') THEN
+        -- Chat programs put a pasted link in angle brackets.
+        token := rtrim(btrim(token, '<>'), '/');
+        IF token !~ ('^https://[A-Za-z0-9.-]{1,253}(:[0-9]{1,5})?' || CASE kind
+            WHEN 'slack' THEN '/[A-Za-z0-9/_-]+$' ELSE '/api(/v[0-9]+)?/webhooks/[0-9]+/[A-Za-z0-9_-]+(\?thread_id=[0-9]+)?$' END) THEN
+            PERFORM @extschema@._bp_refuse_token(format('is not a %s webhook''s URL', initcap(kind)),
+                format('Pass the whole https URL that %s shows for the webhook.', initcap(kind)));
         END IF;
     END IF;
     fingerprint := sha256(convert_to(kind || ' ' || coalesce(identity, token), 'UTF8'));

@@ -1,6 +1,6 @@
--- Devices: where a user's pushes go.
+-- Devices: where a user's pushes and chat messages go.
 
-COMMENT ON TABLE @extschema@.bp_device IS 'Each browser or phone that a user has registered. Only admins may read token.';
+COMMENT ON TABLE @extschema@.bp_device IS 'Each browser, phone or chat webhook that a user has registered. Only admins may read token.';
 COMMENT ON COLUMN @extschema@.bp_device.host IS 'The Web Push service that the browser uses; empty for other providers.';
 COMMENT ON COLUMN @extschema@.bp_device.fingerprint IS 'Internal: a hash of the token, which is too long to index.';
 COMMENT ON COLUMN @extschema@.bp_device.disabled_at IS 'When its service called it dead. Registering again revives it.';
@@ -33,8 +33,9 @@ BEGIN
         RETURN NULL;
     END;
 
-    INSERT INTO @extschema@.bp_device AS d (user_id, provider, host, token, fingerprint, label, registered_at)
-    VALUES (device.user_id, provider, device.host, device.token, device.fingerprint, options ->> 'label', device.registered_at)
+    INSERT INTO @extschema@.bp_device AS d (user_id, channel, provider, host, token, fingerprint, label, registered_at)
+    VALUES (device.user_id, @extschema@._bp_channel_of(provider), provider, device.host, device.token, device.fingerprint,
+            options ->> 'label', device.registered_at)
     ON CONFLICT ON CONSTRAINT _bp_token_has_one_owner DO UPDATE
         SET user_id = excluded.user_id, provider = excluded.provider, token = excluded.token,
             -- A label can name its owner ("Ann's phone"), so it does not pass to the next one.
@@ -90,3 +91,18 @@ $$;
 
 COMMENT ON FUNCTION @extschema@.bp_remove_devices IS
     'Removes those of the devices that belong to the user, and returns how many.';
+
+-- Disables a device whose token was found dead at a moment, unless it has registered again since.
+CREATE OR REPLACE FUNCTION @extschema@._bp_disable_device(device_id bigint, reason text, dead_at timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    told jsonb;
+BEGIN
+    UPDATE @extschema@.bp_device v SET disabled_at = clock_timestamp(), disabled_reason = reason
+    WHERE v.id = device_id AND v.disabled_at IS NULL AND v.registered_at < dead_at
+    RETURNING jsonb_build_object('userId', v.user_id, 'deviceId', v.id::text, 'provider', v.provider, 'reason', reason) INTO told;
+    IF FOUND THEN
+        PERFORM @extschema@._bp_emit('devices.disabled', ARRAY[told]);
+    END IF;
+END
+$$;

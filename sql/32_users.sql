@@ -12,20 +12,30 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_email_address(argument text, given text) RETURNS text
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    email CONSTANT text := btrim(given, E' \t\r\n');
+BEGIN
+    IF email !~ '^[^@\s<>,]+@[^@\s<>,]+$' OR octet_length(email) > 255 THEN
+        PERFORM @extschema@._bp_fail('invalid', argument, format('%s is not an email address', argument),
+            'Use one address of up to 255 bytes, without a name. JSON null removes it.');
+    END IF;
+    RETURN email;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@._bp_checked_profile(given jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     profile jsonb := @extschema@._bp_shaped('profile', given,
         '{"email": "string", "phone": "string", "locale": "string", "timeZone": "string", "quietHours": "object", "data": "object"}'::jsonb);
     hours jsonb := @extschema@._bp_shaped('profile.quietHours', profile -> 'quietHours', '{"from": "string", "to": "string"}'::jsonb);
-    email text := btrim(profile ->> 'email', E' \t\r\n');
+    email text := @extschema@._bp_email_address('profile.email', profile ->> 'email');
     phone text := regexp_replace(profile ->> 'phone', '\(0\)|[\s().\u00a0-]', '', 'g');
     zone text := btrim(profile ->> 'timeZone');
 BEGIN
-    IF email !~ '^[^@\s<>,]+@[^@\s<>,]+$' OR octet_length(email) > 255 THEN
-        PERFORM @extschema@._bp_fail('invalid', 'profile.email', 'profile.email is not an email address',
-            'Use one address of up to 255 bytes, without a name. JSON null removes it.');
-    ELSIF phone !~ '^\+[1-9][0-9]{5,14}$' THEN
+    IF phone !~ '^\+[1-9][0-9]{5,14}$' THEN
         PERFORM @extschema@._bp_fail('invalid', 'profile.phone', 'profile.phone is not an international number',
             'Start it with "+" and the country code. JSON null removes it.');
     END IF;

@@ -2,31 +2,6 @@
 
 COMMENT ON TABLE @extschema@.bp_type IS 'The types from bp_define_type. A type need not be here to be used.';
 
-CREATE OR REPLACE FUNCTION @extschema@._bp_all_channels() RETURNS text[]
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY['inApp', 'push', 'email', 'sms', 'chat']
-$$;
-
--- Channels to send on, each once and in one order.
-CREATE OR REPLACE FUNCTION @extschema@._bp_channels(argument text, given text[]) RETURNS text[]
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    supported CONSTANT text[] := ARRAY['inApp', 'push'];
-    channel text;
-BEGIN
-    PERFORM @extschema@._bp_check_present(argument, given <> '{}');
-    FOREACH channel IN ARRAY given LOOP
-        CONTINUE WHEN channel = ANY (supported);
-        IF channel = ANY (@extschema@._bp_all_channels()) THEN
-            PERFORM @extschema@._bp_fail('unsupported', argument,
-                format('%s has %s, which is not supported in this version', argument, channel), 'Use inApp or push.');
-        END IF;
-        PERFORM @extschema@._bp_check_choice(argument, channel, supported);
-    END LOOP;
-    RETURN ARRAY(SELECT c FROM unnest(supported) c WHERE c = ANY (given));
-END
-$$;
-
 CREATE OR REPLACE FUNCTION @extschema@._bp_type_name(argument text, name text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -48,11 +23,12 @@ BEGIN
 END
 $$;
 
--- What notifications share if they are digested or throttled together.
-CREATE OR REPLACE FUNCTION @extschema@._bp_group_key(user_id text, type text, data jsonb, path text) RETURNS text
+-- What notifications share if they are digested or throttled together by a rule: its key, and in a workflow its step.
+CREATE OR REPLACE FUNCTION @extschema@._bp_group_key(user_id text, type text, data jsonb, rule jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN encode(substr(sha256(convert_to(ARRAY[user_id, type, data #>> string_to_array(path, '.')]::text, 'UTF8')), 1, 16), 'hex');
+    RETURN encode(substr(sha256(convert_to(
+        ARRAY[user_id, type, rule ->> 'step', data #>> string_to_array(rule ->> 'key', '.')]::text, 'UTF8')), 1, 16), 'hex');
 END
 $$;
 
@@ -91,25 +67,42 @@ BEGIN
 END
 $$;
 
--- Content by locale, with the locales in lower case.
-CREATE OR REPLACE FUNCTION @extschema@._bp_checked_content(argument text, given jsonb) RETURNS jsonb
+-- Templates by field, of those that `fields` lists.
+CREATE OR REPLACE FUNCTION @extschema@._bp_checked_templates(argument text, given jsonb, fields text[], roots text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    templates CONSTANT jsonb := @extschema@._bp_shaped(argument, given, (SELECT jsonb_object_agg(f, 'string'::text) FROM unnest(fields) f));
+BEGIN
+    PERFORM @extschema@._bp_check_template(argument || '.' || f.key, f.value, CASE WHEN f.key LIKE 'digest%' THEN ARRAY['count'] || roots ELSE roots END)
+    FROM jsonb_each_text(templates) f;
+    RETURN templates;
+END
+$$;
+
+-- Those by locale, with the locales in lower case.
+CREATE OR REPLACE FUNCTION @extschema@._bp_checked_content(argument text, given jsonb, fields text[], roots text[]) RETURNS jsonb
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     content jsonb := '{}'::jsonb;
     entry record;
-    fields jsonb;
 BEGIN
-    PERFORM @extschema@._bp_check_present(argument || '.default.title', given #>> '{default,title}' <> '');
     FOR entry IN SELECT e.key, e.value, argument || '.' || left(e.key, 60) AS path FROM jsonb_each(given) e LOOP
-        fields := @extschema@._bp_shaped(entry.path, entry.value,
-            '{"title": "string", "body": "string", "url": "string", "digestTitle": "string", "digestBody": "string"}'::jsonb);
-        PERFORM @extschema@._bp_check_template(entry.path || '.' || f.key, f.value,
-            CASE WHEN f.key LIKE 'digest%' THEN ARRAY['count', 'data', 'user'] ELSE ARRAY['data', 'user'] END)
-        FROM jsonb_each_text(fields) f;
         content := content || jsonb_build_object(
-            CASE entry.key WHEN 'default' THEN entry.key ELSE lower(@extschema@._bp_locale(entry.path, entry.key) COLLATE "C") END, fields);
+            CASE entry.key WHEN 'default' THEN entry.key ELSE lower(@extschema@._bp_locale(entry.path, entry.key) COLLATE "C") END,
+            @extschema@._bp_checked_templates(entry.path, entry.value, fields, roots));
     END LOOP;
     RETURN content;
+END
+$$;
+
+-- What a type and a workflow's step may both say of their messages.
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_defaults(argument text, given jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM @extschema@._bp_check_choice(argument || '.priority', coalesce(given ->> 'priority', 'normal'), ARRAY['high', 'normal', 'low']);
+    PERFORM @extschema@._bp_check_span(argument || '.ttl', given ->> 'ttl', '365 days'::interval);
+    PERFORM @extschema@._bp_check_providers(argument || '.providers', given -> 'providers');
+    PERFORM @extschema@._bp_policy(argument || '.retryPolicy', coalesce(given ->> 'retryPolicy', 'default'));
 END
 $$;
 
@@ -123,16 +116,15 @@ DECLARE
 BEGIN
     PERFORM @extschema@._bp_type_name('name', name);
     PERFORM @extschema@._bp_check_size('definition.label', octet_length(checked ->> 'label'), 255);
-    PERFORM @extschema@._bp_check_choice('definition.priority', coalesce(checked ->> 'priority', 'normal'), ARRAY['high', 'normal', 'low']);
-    PERFORM @extschema@._bp_check_span('definition.ttl', checked ->> 'ttl', '365 days'::interval);
-    PERFORM @extschema@._bp_check_providers('definition.providers', checked -> 'providers');
-    PERFORM @extschema@._bp_policy('definition.retryPolicy', coalesce(checked ->> 'retryPolicy', 'default'));
+    PERFORM @extschema@._bp_check_defaults('definition', checked);
+    PERFORM @extschema@._bp_check_present('definition.content.default.title', NOT checked ? 'content' OR checked #>> '{content,default,title}' <> '');
 
     checked := checked || jsonb_strip_nulls(jsonb_build_object(
         'channels', @extschema@._bp_channels('definition.channels', @extschema@._bp_texts(checked -> 'channels')),
         'defaults', CASE WHEN checked ? 'defaults' THEN @extschema@._bp_shaped('definition.defaults', checked -> 'defaults',
             (SELECT jsonb_object_agg(c, 'boolean'::text) FROM unnest(@extschema@._bp_all_channels()) c)) END,
-        'content', @extschema@._bp_checked_content('definition.content', checked -> 'content'),
+        'content', @extschema@._bp_checked_content('definition.content', checked -> 'content',
+            ARRAY['title', 'body', 'url', 'html', 'unsubscribeUrl', 'digestTitle', 'digestBody'], ARRAY['data', 'user']),
         'digest', @extschema@._bp_checked_digest('definition.digest', checked -> 'digest'),
         'throttle', @extschema@._bp_checked_throttle('definition.throttle', checked -> 'throttle')));
 

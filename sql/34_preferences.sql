@@ -7,11 +7,15 @@ COMMENT ON TABLE @extschema@.bp_preference IS 'What each user has chosen; "*" is
 CREATE OR REPLACE FUNCTION @extschema@._bp_wants(owner_id text, type_name text, definition jsonb, channel_name text)
 RETURNS TABLE (is_wanted boolean)
 LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT definition -> 'critical' IS NOT DISTINCT FROM 'true'
+    SELECT definition -> 'critical' IS NOT DISTINCT FROM 'true' OR @extschema@._bp_is_call(channel_name)
            OR coalesce(bool_and(p.enabled), (definition -> 'defaults' -> channel_name)::boolean, true)
     FROM @extschema@.bp_preference p
     WHERE p.user_id = owner_id AND (p.type = type_name OR p.type = '*') AND (p.channel = channel_name OR p.channel = '*');
 END;
+
+-- Whether quiet hours hold a notification on this channel.
+CREATE OR REPLACE FUNCTION @extschema@._bp_disturbs(channel text, options jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN CASE channel WHEN 'push' THEN NOT options @> '{"silent": true}' ELSE channel IN ('sms', 'chat') END;
 
 -- By the clock, since a procedure that loops over bp_tick or bp_claim is one endless statement. It is
 -- declared STABLE so that the view below can still be merged into the queries that use it.
@@ -29,8 +33,9 @@ SELECT n.id, n.created_at, n.due_at, n.ttl, n.broadcast_id, n.user_id, n.type, n
     n.body, n.url, n.data, n.collapse_key, n.bytes, t.definition,
     n.canceled_at IS NOT NULL OR b.state IS NOT DISTINCT FROM 'canceled' AS is_canceled,
     b.state IS NOT DISTINCT FROM 'paused' AS is_paused,
-    CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE AND NOT n.options @> '{"silent": true}'
-         THEN @extschema@._bp_quiet_until_now(u.profile) END AS quiet_until
+    CASE WHEN u.profile ? 'quietHours' AND (t.definition @> '{"critical": true}') IS NOT TRUE
+         THEN @extschema@._bp_quiet_until_now(u.profile) END AS quiet_until,
+    n.run_id
 FROM @extschema@.bp_notification n
 LEFT JOIN LATERAL (SELECT t.definition FROM @extschema@.bp_type t WHERE t.name = n.type OFFSET 0) t ON true
 LEFT JOIN LATERAL (SELECT u.profile FROM @extschema@._bp_user u WHERE u.user_id = n.user_id OFFSET 0) u ON true
@@ -47,8 +52,12 @@ BEGIN
         DELETE FROM @extschema@.bp_preference p
         WHERE (p.user_id, p.type, p.channel) = (owner_id, bp_set_preference.type, bp_set_preference.channel);
     ELSE
-        INSERT INTO @extschema@.bp_preference (user_id, type, channel, enabled) VALUES (owner_id, type, channel, enabled)
-        ON CONFLICT ON CONSTRAINT bp_preference_pkey DO UPDATE SET enabled = excluded.enabled;
+        INSERT INTO @extschema@.bp_preference AS p (user_id, type, channel, enabled) VALUES (owner_id, type, channel, enabled)
+        ON CONFLICT ON CONSTRAINT bp_preference_pkey DO UPDATE SET enabled = excluded.enabled WHERE p.enabled <> excluded.enabled;
+    END IF;
+    IF FOUND THEN
+        PERFORM @extschema@._bp_emit('preferences.updated',
+            ARRAY[jsonb_build_object('userId', owner_id, 'type', type, 'channel', channel, 'enabled', enabled)]);
     END IF;
 END
 $$;
@@ -67,10 +76,14 @@ BEGIN
     FROM (
         SELECT defined.name FROM @extschema@.bp_type defined
         UNION
+        SELECT flow.name FROM @extschema@.bp_workflow flow WHERE flow.is_current
+        UNION
         SELECT p.type FROM @extschema@.bp_preference p WHERE p.user_id = owner_id AND p.type <> '*'
     ) known
     LEFT JOIN @extschema@.bp_type t ON t.name = known.name
-    CROSS JOIN jsonb_array_elements_text(coalesce(t.definition -> 'channels', '["inApp", "push"]')) WITH ORDINALITY c (name, position)
+    LEFT JOIN @extschema@.bp_workflow flow ON flow.name = known.name AND flow.is_current
+    JOIN unnest(@extschema@._bp_all_channels()) WITH ORDINALITY c (name, position)
+        ON coalesce(jsonb_path_query_array(flow.steps, '$[*].channel'), t.definition -> 'channels', '["inApp", "push"]') ? c.name
     CROSS JOIN @extschema@._bp_wants(owner_id, known.name, t.definition, c.name) w
     ORDER BY known.name, c.position;
 END

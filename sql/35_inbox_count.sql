@@ -44,7 +44,7 @@ REFERENCING OLD TABLE AS old_items FOR EACH STATEMENT EXECUTE FUNCTION @extschem
 
 CREATE OR REPLACE FUNCTION @extschema@._bp_tally_key(owner_id text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT 'tally-' || @extschema@._bp_group_key(owner_id, NULL::text, NULL::jsonb, NULL::text)
+    SELECT 'tally-' || @extschema@._bp_group_key(owner_id, NULL::text, NULL::jsonb, NULL::jsonb)
 $$;
 
 -- The job "tally". Returns whether there is more to do.

@@ -73,7 +73,7 @@ CREATE OR REPLACE FUNCTION @extschema@._bp_mark(owner_id text, state text, ids b
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     moment CONSTANT timestamptz := clock_timestamp();
-    changed bigint;
+    changed bigint[];
 BEGIN
     PERFORM @extschema@._bp_check_choice('state', state, ARRAY['seen', 'read', 'unread', 'archived', 'unarchived']);
     WITH marked AS (
@@ -92,10 +92,15 @@ BEGIN
             END
             ORDER BY due.notification_id FOR UPDATE))
         RETURNING i.notification_id
+    ),
+    fed AS (
+        INSERT INTO @extschema@._bp_inbox_change (notification_id, change) SELECT m.notification_id, state FROM marked m
     )
-    INSERT INTO @extschema@._bp_inbox_change (notification_id, change) SELECT m.notification_id, state FROM marked m;
-    GET DIAGNOSTICS changed = ROW_COUNT;
-    RETURN changed;
+    SELECT ARRAY(SELECT m.notification_id FROM marked m) INTO changed;
+    IF state IN ('seen', 'read', 'archived') AND @extschema@._bp_listeners('messages.' || state) <> '{}' THEN
+        PERFORM @extschema@._bp_emit('messages.' || state, ARRAY(SELECT @extschema@._bp_about(c.id) FROM unnest(changed) c (id)));
+    END IF;
+    RETURN cardinality(changed);
 END
 $$;
 

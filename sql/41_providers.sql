@@ -7,10 +7,14 @@ COMMENT ON COLUMN @extschema@.bp_provider.last_seen_at IS 'When a sender last cl
 CREATE OR REPLACE FUNCTION @extschema@.bp_add_provider(key text, options jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    chosen text;
+    kind CONSTANT text := @extschema@._bp_provider_kind('key', key);
+    chosen CONSTANT jsonb := @extschema@._bp_shaped('options', options, '{"retryPolicy": "string", "rank": "number", "failover": "boolean"}'::jsonb);
+    own_policy CONSTANT text := CASE WHEN kind IN ('webhook', 'bridge', 'email-webhook') THEN kind ELSE 'default' END;
 BEGIN
-    PERFORM @extschema@._bp_provider_kind('key', key);
-    chosen := @extschema@._bp_shaped('options', options, '{"retryPolicy": "string"}'::jsonb) ->> 'retryPolicy';
+    PERFORM @extschema@._bp_check_range('options.rank', (chosen -> 'rank')::numeric, 0::bigint, 1000000::bigint);
+    IF chosen ?| ARRAY['rank', 'failover'] AND @extschema@._bp_channel_of(key) NOT IN ('email', 'sms') THEN
+        PERFORM @extschema@._bp_fail('invalid', 'options', format('%s takes neither rank nor failover', key), 'They are for providers of email and SMS.');
+    END IF;
     -- A restore creates the extension long before it has loaded all rows. A sender that started in
     -- between would collide with those rows, and take jobs for orphans.
     IF EXISTS (SELECT FROM @extschema@._bp_migration m HAVING min(m.applied_at) > now() - interval '1 day')
@@ -18,9 +22,11 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'pg_restore is at work in this database', HINT = 'Senders start once it has ended.';
     END IF;
 
-    INSERT INTO @extschema@.bp_provider AS p (key, retry_policy)
-    VALUES (key, (@extschema@._bp_policy('options.retryPolicy', coalesce(chosen, 'default'))).name)
-    ON CONFLICT ON CONSTRAINT bp_provider_pkey DO UPDATE SET retry_policy = coalesce(chosen, p.retry_policy);
+    INSERT INTO @extschema@.bp_provider (key, retry_policy, rank, failover)
+    VALUES (key, (@extschema@._bp_policy('options.retryPolicy', coalesce(chosen ->> 'retryPolicy', own_policy))).name,
+            coalesce((chosen -> 'rank')::integer, 100), chosen @> '{"failover": true}')
+    ON CONFLICT ON CONSTRAINT bp_provider_pkey DO UPDATE
+        SET retry_policy = excluded.retry_policy, rank = excluded.rank, failover = excluded.failover WHERE options IS NOT NULL;
 
     -- Whoever calls this may have brought a mended key.
     DELETE FROM @extschema@._bp_hold h WHERE h.provider = key;
@@ -28,14 +34,16 @@ END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_add_provider IS
-    'Starts queueing for a provider key, and releases any hold on it. Options: retryPolicy.';
+    'Starts queueing for a provider key, and releases any hold on it. Options, which if given replace all that it had: retryPolicy, rank, failover.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_remove_provider(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     existed boolean;
 BEGIN
-    PERFORM @extschema@._bp_provider_kind('key', key);
+    IF @extschema@._bp_is_call(@extschema@._bp_provider_kind('key', key)) THEN
+        PERFORM @extschema@._bp_fail('invalid', 'key', format('%s is built in', key), 'Remove the webhooks or the workflows that use it.');
+    END IF;
     DELETE FROM @extschema@.bp_provider p WHERE p.key = bp_remove_provider.key;
     existed := FOUND;
     DELETE FROM @extschema@._bp_hold h WHERE h.provider = key;

@@ -12,8 +12,9 @@ BEGIN
         SELECT b.*, CASE WHEN b.status = 'queued' THEN nextval('@extschema@._bp_job_id') END AS job_id,
             CASE WHEN b.status = 'queued' AND b.quiet_until IS NOT NULL THEN 'quiet_hours' ELSE b.reason END AS error
         FROM (
-            SELECT n.id, n.user_id, n.type, n.priority, n.ttl, n.bytes, n.quiet_until, n.definition ->> 'retryPolicy' AS retry_policy,
-                c.channel, own.provider, own.device_ids, own.hosts,
+            SELECT n.id, n.user_id, n.type, n.priority, n.ttl, n.bytes, CASE WHEN @extschema@._bp_disturbs(c.channel, n.options) THEN n.quiet_until END AS quiet_until,
+                coalesce(n.options -> 'retryPolicy', n.definition -> 'retryPolicy') #>> '{}' AS retry_policy,
+                c.channel, coalesce(own.provider, judged.verdict[3]) AS provider, own.device_ids, coalesce(own.hosts, ARRAY[judged.verdict[4]]) AS hosts,
                 coalesce(own.delivery_ids, ARRAY[nextval('@extschema@._bp_delivery_id')]) AS delivery_ids, judged.verdict[1] AS status, judged.verdict[2] AS reason
             FROM @extschema@._bp_addressed n
             CROSS JOIN unnest(n.channels) c (channel)
@@ -22,8 +23,8 @@ BEGIN
                 SELECT v.provider, array_agg(v.delivery_id) AS delivery_ids, array_agg(v.id) AS device_ids, array_agg(v.host) AS hosts
                 FROM (
                     SELECT v.id, v.provider, v.host, nextval('@extschema@._bp_delivery_id') AS delivery_id FROM @extschema@.bp_device v
-                    WHERE c.channel = 'push' AND w.is_wanted AND v.user_id = n.user_id AND v.disabled_at IS NULL
-                      AND coalesce(n.options -> 'providers' ? v.provider, true)
+                    WHERE c.channel IN ('push', 'chat') AND w.is_wanted AND v.user_id = n.user_id AND v.channel = c.channel AND v.disabled_at IS NULL
+                      AND (NOT n.options ? 'providers' OR @extschema@._bp_allows(n.options -> 'providers', v.provider))
                     ORDER BY v.id + 0
                 ) v
                 GROUP BY v.provider
@@ -32,6 +33,7 @@ BEGIN
                 SELECT CASE
                     WHEN NOT w.is_wanted THEN ARRAY['suppressed', 'opted_out']
                     WHEN c.channel = 'inApp' THEN ARRAY['delivered']
+                    WHEN c.channel NOT IN ('push', 'chat') THEN @extschema@._bp_first_verdict(n.user_id, c.channel, n.options)
                     WHEN own.provider IS NULL THEN ARRAY['skipped', 'no_device']
                     -- Safari withdraws its permission from a site whose pushes show nothing.
                     WHEN own.provider LIKE 'web-push%' AND n.options @> '{"silent": true}' THEN ARRAY['skipped', 'silent_unsupported']
@@ -69,5 +71,28 @@ BEGIN
     SELECT d.id, b.id, b.job_id, b.channel, b.provider, d.device_id, d.host, b.status, b.error, moment,
            CASE WHEN b.job_id IS NULL THEN moment END, CASE WHEN b.status = 'delivered' THEN moment END
     FROM batch b CROSS JOIN unnest(b.delivery_ids, b.device_ids, b.hosts) d (id, device_id, host);
+
+    IF EXISTS (SELECT FROM @extschema@.bp_webhook) THEN
+        PERFORM @extschema@._bp_announce(ARRAY(SELECT d.id FROM @extschema@.bp_delivery d WHERE d.notification_id = ANY (notification_ids)));
+    END IF;
+END
+$$;
+
+-- Writes the notification that a call hangs on, for _bp_deliver. Its data is the request's body, and its options say
+-- where that goes. Its user is whom it concerns, or ''. It follows its provider's retry policy, whatever its type has.
+CREATE OR REPLACE FUNCTION @extschema@._bp_write_call(channel text, call @extschema@.bp_notification) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    call.id := nextval('@extschema@._bp_notification_id');
+    call.channels := ARRAY[channel];
+    call.user_id := coalesce(call.user_id, '');
+    call.priority := coalesce(call.priority, 'normal');
+    call.created_at := coalesce(call.created_at, clock_timestamp());
+    call.due_at := call.created_at;
+    call.ttl := coalesce(call.ttl, '28 days');
+    call.options := call.options || '{"retryPolicy": null}';
+    call.bytes := octet_length(concat(call.data, call.options));
+    INSERT INTO @extschema@.bp_notification SELECT call.*;
+    RETURN call.id;
 END
 $$;

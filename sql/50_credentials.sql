@@ -46,7 +46,7 @@ DECLARE
 BEGIN
     SELECT s.claimed_at INTO worked_at FROM @extschema@._bp_success s
     WHERE (s.provider, s.host, s.credential) = (r.provider, r.host, r.credential)
-      AND s.only_device_id IS DISTINCT FROM r.device_id;
+      AND (s.only_device_id = r.device_id) IS NOT TRUE;
 
     IF r.outcome = 'suspect_token' THEN
         r.outcome := CASE WHEN worked_at > clock_timestamp() - interval '1 hour' THEN 'dead_token' ELSE 'rejected' END;

@@ -26,7 +26,7 @@ BEGIN
     INTO jobs, leased, bytes, probed, irregular, is_cut_short, versions
     FROM (
         SELECT j.ctid, j.id, j.queue, j.bytes, job,
-            (own.are_ready AND n.id IS NOT NULL AND NOT n.is_paused AND n.quiet_until IS NULL AND (may_reclaim OR j.claim IS NULL)
+            (own.are_ready AND n.id IS NOT NULL AND NOT n.is_paused AND (may_reclaim OR j.claim IS NULL)
                 AND (only_users IS NULL OR n.user_id = ANY (only_users))) IS TRUE AS is_ready
         FROM (
             SELECT j.ctid, j.*, sum(j.bytes) OVER (ORDER BY j.priority, j.place, j.id ROWS UNBOUNDED PRECEDING) - j.bytes AS bytes_before
@@ -34,17 +34,22 @@ BEGIN
         ) j
         LEFT JOIN LATERAL (SELECT * FROM @extschema@._bp_addressed n WHERE n.id = j.notification_id OFFSET 0) n ON true
         CROSS JOIN LATERAL (
-            SELECT json_agg(delivery) AS deliveries,
-                   bool_and(d.verdict IS NULL AND NOT @extschema@._bp_is_blocked(d.host, j.queue, blocked, probing)) AS are_ready
-            FROM @extschema@._bp_prospects(j.delivery_ids, j.expires_at <= moment, n.is_canceled, n.user_id, n.type, n.definition) d,
+            SELECT json_agg(delivery) AS deliveries, bool_or(d.device_id IS NULL) AS need_reference,
+                   bool_and(d.verdict IS NULL AND NOT @extschema@._bp_is_blocked(d.host, j.queue, blocked, probing)
+                       AND (n.quiet_until IS NULL OR NOT @extschema@._bp_disturbs(d.channel, n.options))) AS are_ready
+            FROM @extschema@._bp_prospects(j.delivery_ids, j.expires_at <= moment, n.is_canceled, n.user_id, n.type, n.definition, n.options) d,
                  LATERAL (SELECT d.id::text, d.device_id::text AS "deviceId", d.host, d.token) delivery
         ) own
         CROSS JOIN LATERAL (
             SELECT n.id::text, n.type, n.title, n.body, n.url, n.data, n.priority, n.collapse_key AS "collapseKey",
                 ceil(date_part('epoch', j.expires_at - moment))::bigint AS ttl, date_part('epoch', moment - n.due_at) AS age,
-                -- Counted as late as can be, since the user may have read some while this waited.
-                CASE WHEN n.options ->> 'badge' = 'unread' THEN n.options || jsonb_build_object(
-                    'badge', @extschema@._bp_count_items(n.user_id, @extschema@._bp_boxes('unread'), NULL::text[])) ELSE n.options END AS options
+                CASE
+                    WHEN own.need_reference THEN n.options - 'badge' || jsonb_build_object('reference', @extschema@._bp_reference(n.id, n.created_at))
+                    -- Counted as late as can be, since the user may have read some while this waited.
+                    WHEN own.are_ready AND n.options ->> 'badge' = 'unread' THEN n.options || jsonb_build_object(
+                        'badge', @extschema@._bp_count_items(n.user_id, @extschema@._bp_boxes('unread'), NULL::text[]))
+                    ELSE n.options
+                END AS options
         ) notification
         CROSS JOIN LATERAL (SELECT j.id::text, j.attempts + 1 AS attempt, notification, own.deliveries) job
         WHERE j.bytes_before < max_bytes

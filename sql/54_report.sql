@@ -45,7 +45,7 @@ $$;
 
 -- Takes the rows that the results will change. A result whose rows somebody else has is handed back:
 -- to wait for them could deadlock a caller. Of the others, one counts if its claim still holds the
--- job, or if it says "sent", which is true whenever it arrives.
+-- job, or if it says "sent", which is true whenever it arrives, though a receipt says more.
 CREATE OR REPLACE FUNCTION @extschema@._bp_admit_results(
     results @extschema@._bp_result[], OUT admitted @extschema@._bp_result[], OUT again jsonb
 )
@@ -76,6 +76,7 @@ BEGIN
         ) j ON true
         WHERE CASE
             WHEN r.outcome = 'sent' THEN d.status NOT IN ('sent', 'delivered') AND d.provider IS NOT NULL
+                AND (d.error IN ('bounced', 'undelivered')) IS NOT TRUE
             WHEN j.is_ours THEN d.status = 'queued' AND j.claimed_at IS NOT NULL AND (j.reported ? d.id::text) IS NOT TRUE
             ELSE d.status = 'queued' AND EXISTS (
                 SELECT FROM @extschema@.bp_job other WHERE other.id = d.job_id AND other.claim::text = r.claim OFFSET 0)
@@ -89,11 +90,13 @@ $$;
 CREATE OR REPLACE FUNCTION @extschema@._bp_note_failures(results @extschema@._bp_result[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    -- A token that was registered again after it was found dead is alive.
-    UPDATE @extschema@.bp_device v SET disabled_at = clock_timestamp(), disabled_reason = r.error
-    FROM unnest(results) r
-    WHERE r.outcome = 'dead_token' AND v.id = ANY (ARRAY[r.device_id])
-      AND v.disabled_at IS NULL AND v.registered_at < least(r.dead_since, r.claimed_at);
+    PERFORM @extschema@._bp_disable_device(r.device_id, r.error, least(r.dead_since, r.claimed_at))
+    FROM unnest(results) r WHERE r.outcome = 'dead_token';
+    UPDATE @extschema@.bp_webhook w SET disabled_at = clock_timestamp()
+    WHERE w.id = ANY (ARRAY(
+        SELECT gone.id FROM @extschema@.bp_webhook gone
+        WHERE gone.disabled_at IS NULL AND 'webhook:' || gone.id IN (SELECT r.host FROM unnest(results) r WHERE r.outcome = 'dead_token')
+        FOR UPDATE SKIP LOCKED));
 
     UPDATE @extschema@.bp_delivery d
     SET error = r.error, response = r.response, attempts = d.attempts + (r.outcome = 'retry')::integer,
@@ -101,8 +104,15 @@ BEGIN
     FROM unnest(results) r
     WHERE r.outcome IN ('retry', 'credential_fault') AND d.id = ANY (ARRAY[r.delivery_id]);
 
-    INSERT INTO @extschema@._bp_attempt (delivery_id, at, error, response)
-    SELECT r.delivery_id, clock_timestamp(), r.error, r.response FROM unnest(results) r WHERE r.outcome IN ('retry', 'credential_fault');
+    INSERT INTO @extschema@._bp_attempt (delivery_id, at, provider, error, response)
+    SELECT r.delivery_id, clock_timestamp(), r.provider, r.error, r.response FROM unnest(results) r WHERE r.outcome IN ('retry', 'credential_fault');
+
+    -- A run may be waiting for this first attempt.
+    PERFORM @extschema@._bp_wake_runs(ARRAY(
+        SELECT n.run_id FROM unnest(results) r
+        JOIN @extschema@.bp_delivery d ON d.id = ANY (ARRAY[r.delivery_id]) JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[d.notification_id])
+        WHERE n.run_id IS NOT NULL AND (r.outcome = 'retry' AND d.attempts = 1 OR r.outcome = 'credential_fault' AND r.faulted_at IS NULL)
+    ), NULL::jsonb, clock_timestamp());
 
     -- A job's deliveries may be reported in several batches, so the job remembers those left queued.
     UPDATE @extschema@.bp_job j SET reported = coalesce(j.reported, '{}') || left_queued.deliveries
@@ -115,6 +125,27 @@ BEGIN
     WHERE j.id = ANY (ARRAY[left_queued.job_id]);
 
     PERFORM @extschema@._bp_note_faults(results);
+END
+$$;
+
+-- Passes on what calls were answered with: a bridge's body, as text, or Expo's receipts.
+CREATE OR REPLACE FUNCTION @extschema@._bp_note_replies(results jsonb, admitted @extschema@._bp_result[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    answered record;
+BEGIN
+    FOR answered IN
+        SELECT d.notification_id, d.channel, d.provider, e.result -> 'reply' AS reply
+        FROM jsonb_array_elements(results) e (result)
+        JOIN unnest(admitted) r ON r.delivery_id::text = e.result ->> 'deliveryId' AND r.outcome = 'sent'
+        JOIN @extschema@.bp_delivery d ON d.id = ANY (ARRAY[r.delivery_id])
+    LOOP
+        IF answered.channel = 'bridge' AND jsonb_typeof(answered.reply) = 'string' THEN
+            INSERT INTO @extschema@._bp_bridge_reply (call_id, body) VALUES (answered.notification_id, answered.reply #>> '{}') ON CONFLICT DO NOTHING;
+        ELSIF answered.channel = 'receipt' AND jsonb_typeof(answered.reply) = 'array' THEN
+            PERFORM @extschema@._bp_enqueue_receipts(answered.provider, answered.reply);
+        END IF;
+    END LOOP;
 END
 $$;
 
@@ -183,6 +214,7 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_report(results jsonb) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' AS $$
 DECLARE
+    has_failures CONSTANT boolean := results @? 'strict $[*] ? (@.outcome != "sent")';
     parsed record;
     admitted @extschema@._bp_result[];
     again jsonb;
@@ -199,7 +231,10 @@ BEGIN
     SELECT a.admitted, a.again INTO admitted, again FROM @extschema@._bp_admit_results(parsed.usable) a;
 
     PERFORM @extschema@._bp_note_successes(admitted);
-    IF results @? 'strict $[*] ? (@.outcome != "sent")' THEN
+    IF results @? 'lax $[*].reply' THEN
+        PERFORM @extschema@._bp_note_replies(results, admitted);
+    END IF;
+    IF has_failures THEN
         admitted := ARRAY(
             SELECT CASE WHEN r.outcome IN ('suspect_token', 'credential_fault') THEN @extschema@._bp_weigh(r) ELSE r END
             FROM unnest(admitted) r);
@@ -215,6 +250,9 @@ BEGIN
     PERFORM @extschema@._bp_settle(finals);
     DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (finished);
     PERFORM @extschema@._bp_close_jobs(others);
+    IF has_failures THEN
+        PERFORM @extschema@._bp_fail_over(admitted);
+    END IF;
 
     RETURN jsonb_build_object('again', again, 'invalid', parsed.invalid);
 END

@@ -7,6 +7,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off 
 DECLARE
     stopped bigint;
     job_ids bigint[];
+    run_ids bigint[];
 BEGIN
     WITH unfinished AS (
         SELECT d.notification_id, d.job_id, d.status FROM @extschema@.bp_delivery d
@@ -14,20 +15,27 @@ BEGIN
         UNION ALL
         -- Scheduled, or in a digest.
         SELECT j.notification_id, j.id, j.status FROM @extschema@.bp_job j
-        WHERE j.provider IS NULL AND j.notification_id = ANY (notification_ids)
+        WHERE j.provider IS NULL AND j.notification_id = ANY (notification_ids) AND j.kind <> 'step'
+        UNION ALL
+        SELECT r.id, j.id, 'pending' FROM @extschema@._bp_run r LEFT JOIN @extschema@.bp_job j ON j.provider IS NULL AND j.notification_id = ANY (ARRAY[r.id])
+        WHERE r.id = ANY (notification_ids) AND r.finished_at IS NULL
     ),
     marked AS (
         UPDATE @extschema@.bp_notification n SET canceled_at = clock_timestamp()
         WHERE n.id = ANY (ARRAY(SELECT u.notification_id FROM unfinished u)) AND n.canceled_at IS NULL
-        RETURNING n.id
+        RETURNING n.id, n.run_id, n.channels = '{}' AS is_run
     )
-    SELECT (SELECT count(*) FROM (
-                SELECT m.id FROM marked m INTERSECT SELECT u.notification_id FROM unfinished u WHERE u.status IN ('queued', 'pending')) s),
-           ARRAY(SELECT u.job_id FROM unfinished u)
-    INTO stopped, job_ids;
+    -- A run counts once, with all that its steps have queued.
+    SELECT (SELECT count(DISTINCT coalesce(m.run_id, m.id)) FROM marked m
+            WHERE m.id IN (SELECT u.notification_id FROM unfinished u WHERE u.status IN ('queued', 'pending'))),
+           ARRAY(SELECT u.job_id FROM unfinished u), (SELECT array_agg(m.id) FROM marked m WHERE m.is_run)
+    INTO stopped, job_ids, run_ids;
 
     IF @extschema@._bp_sees_latest() THEN
         PERFORM @extschema@._bp_screen(@extschema@._bp_take_idle(job_ids));
+    END IF;
+    IF run_ids IS NOT NULL THEN
+        PERFORM @extschema@._bp_wake_runs(run_ids, NULL::jsonb, clock_timestamp());
     END IF;
     RETURN stopped;
 END
@@ -66,7 +74,7 @@ END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_cancel IS
-    'Stops the user''s unsent notifications that have this cancel_key, and returns how many.';
+    'Stops the user''s unsent notifications and runs that have this cancel_key, and returns how many.';
 
 -- One row says so, however large the broadcast. Its queued pushes are settled as senders come to them.
 CREATE OR REPLACE FUNCTION @extschema@._bp_cancel_broadcasts(ids bigint[]) RETURNS void

@@ -22,6 +22,21 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_email(given jsonb) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    email CONSTANT jsonb := @extschema@._bp_shaped('options.email', given, '{"html": "string", "unsubscribeUrl": "string", "replyTo": "string"}'::jsonb);
+BEGIN
+    -- A header's line has room for 998 bytes.
+    PERFORM @extschema@._bp_check_size('options.email.unsubscribeUrl', octet_length(email ->> 'unsubscribeUrl'), 900);
+    IF email ->> 'unsubscribeUrl' !~ '^(https?://|mailto:)[!-;=?-~]+$' THEN
+        PERFORM @extschema@._bp_fail('invalid', 'options.email.unsubscribeUrl', 'unsubscribeUrl is not an https or mailto URL',
+            'Use a whole URL, in ASCII and without spaces.');
+    END IF;
+    PERFORM @extschema@._bp_email_address('options.email.replyTo', email ->> 'replyTo');
+END
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@._bp_message_options(given jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -30,14 +45,11 @@ DECLARE
 BEGIN
     IF given IS NULL THEN
         RETURN '{}'::jsonb;
-    ELSIF given ?| ARRAY['expo', 'email'] THEN
-        PERFORM @extschema@._bp_fail('unsupported', 'options', 'options.expo and options.email are not supported in this version',
-            'Leave them out.');
     END IF;
     options := @extschema@._bp_shaped('options', given, '{
         "image": "string", "icon": "string", "badge": "number or string", "sound": "string", "actions": "array",
         "silent": "boolean", "threadId": "string", "providers": "array", "replace": "boolean", "onInvalid": "string",
-        "webPush": "object", "apns": "object", "fcm": "object"}'::jsonb);
+        "webPush": "object", "apns": "object", "fcm": "object", "expo": "object", "email": "object"}'::jsonb);
     PERFORM @extschema@._bp_check_choice('options.onInvalid', coalesce(options ->> 'onInvalid', 'raise'), ARRAY['raise', 'skip']);
 
     IF jsonb_typeof(options -> 'badge') = 'number' THEN
@@ -61,6 +73,8 @@ BEGIN
         ARRAY['apns-collapse-id', 'apns-expiration', 'apns-id', 'apns-priority', 'apns-push-type', 'apns-topic'], ARRAY['payload']);
     PERFORM @extschema@._bp_check_raw('fcm', options -> 'fcm', '{}'::text[],
         ARRAY['message', 'headers', 'token', 'fid', 'topic', 'condition']);
+    PERFORM @extschema@._bp_check_raw('expo', options -> 'expo', '{}'::text[], ARRAY['to', 'headers']);
+    PERFORM @extschema@._bp_check_email(options -> 'email');
     RETURN options;
 END
 $$;

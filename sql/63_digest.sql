@@ -12,7 +12,7 @@ DECLARE
     waiting bigint[];
 BEGIN
     WITH keyed AS MATERIALIZED (
-        SELECT n.id, n.user_id, n.priority, 'digest-' || @extschema@._bp_group_key(n.user_id, n.type, n.data, digest ->> 'key') AS key
+        SELECT n.id, n.user_id, n.priority, 'digest-' || @extschema@._bp_group_key(n.user_id, n.type, n.data, digest) AS key
         FROM @extschema@.bp_notification n WHERE n.id = ANY (notification_ids)
     ),
     judged AS MATERIALIZED (
@@ -40,6 +40,28 @@ BEGIN
 END
 $$;
 
+-- The cancel_key that all these events have, if they do. Canceling one must not cancel the news of the others.
+CREATE OR REPLACE FUNCTION @extschema@._bp_shared_cancel_key(event_ids bigint[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT min(e.cancel_key) FROM @extschema@.bp_notification e WHERE e.id = ANY (event_ids)
+            HAVING count(e.cancel_key) = count(*) AND min(e.cancel_key) = max(e.cancel_key));
+END
+$$;
+
+-- Makes the first of these runs stand for them all, and has each learn of that.
+CREATE OR REPLACE FUNCTION @extschema@._bp_merge_runs(run_ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE @extschema@._bp_run r SET event_ids = ARRAY(
+        SELECT e.id FROM @extschema@._bp_run merged, unnest(merged.event_ids) e (id) WHERE merged.id = ANY (run_ids) ORDER BY e.id DESC)
+    WHERE r.id = run_ids[1];
+    UPDATE @extschema@.bp_notification n SET cancel_key = NULL
+    WHERE n.id = run_ids[1] AND n.cancel_key IS NOT NULL AND @extschema@._bp_shared_cancel_key(run_ids) IS NULL;
+    PERFORM @extschema@._bp_wake_runs(run_ids, NULL::jsonb, clock_timestamp());
+END
+$$;
+
 -- The notification that stands for several events. It is the newest, but for its text and its channels.
 CREATE OR REPLACE FUNCTION @extschema@._bp_summarise(newest @extschema@.bp_notification, event_ids bigint[], definition jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -55,15 +77,13 @@ BEGIN
     n.due_at := n.created_at;
     n.title := coalesce(nullif(@extschema@._bp_render(title, context, 'title'), ''), n.title);
     n.body := CASE WHEN coalesce(title, body) IS NULL THEN n.body ELSE nullif(@extschema@._bp_render(body, context, 'body'), '') END;
+    n.options := CASE WHEN coalesce(title, body) IS NULL THEN n.options ELSE n.options #- '{email,html}' END;
     n.bytes := octet_length(concat(n.title, n.body, n.url, n.data, n.options));
     n.channels := @extschema@._bp_channels('channels', ARRAY(
         SELECT DISTINCT unnest(e.channels) FROM @extschema@.bp_notification e WHERE e.id = ANY (event_ids)));
     n.idempotency_key := NULL;
     n.broadcast_id := NULL;
-    -- Canceling one event must not cancel the news of the others.
-    IF EXISTS (SELECT FROM @extschema@.bp_notification e WHERE e.id = ANY (event_ids) AND e.cancel_key IS DISTINCT FROM n.cancel_key) THEN
-        n.cancel_key := NULL;
-    END IF;
+    n.cancel_key := @extschema@._bp_shared_cancel_key(event_ids);
     INSERT INTO @extschema@.bp_notification SELECT n.*;
     RETURN n.id;
 END
@@ -93,8 +113,13 @@ BEGIN
 
     SELECT n.* INTO newest FROM @extschema@.bp_notification n WHERE n.id = event_ids[1];
     definition := @extschema@._bp_definition(newest.type);
-    outgoing := CASE cardinality(event_ids) WHEN 1 THEN newest.id ELSE @extschema@._bp_summarise(newest, event_ids, definition) END;
-    UPDATE @extschema@._bp_digest_event e SET digest_id = outgoing WHERE e.notification_id = ANY (event_ids);
-    PERFORM @extschema@._bp_release(ARRAY[outgoing], definition -> 'throttle', job.run_at);
+    outgoing := CASE WHEN cardinality(event_ids) = 1 OR newest.channels = '{}' THEN newest.id
+                     ELSE @extschema@._bp_summarise(newest, event_ids, definition) END;
+    UPDATE @extschema@._bp_digest_event e SET digest_id = outgoing WHERE e.notification_id = ANY (event_ids) AND e.digest_id IS NULL;
+    IF newest.channels = '{}' THEN
+        PERFORM @extschema@._bp_merge_runs(event_ids);
+    ELSE
+        PERFORM @extschema@._bp_release(ARRAY[outgoing], definition -> 'throttle', job.run_at);
+    END IF;
 END
 $$;

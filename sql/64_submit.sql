@@ -33,7 +33,7 @@ $$;
 
 -- A message as one user reads it: what the caller left out comes from the type's content.
 CREATE OR REPLACE FUNCTION @extschema@._bp_personalise(message @extschema@.bp_notification, definition jsonb, owner_id text)
-RETURNS TABLE (title text, body text, url text)
+RETURNS TABLE (title text, body text, url text, options jsonb)
 LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     localised record := @extschema@._bp_localise(definition -> 'content', owner_id, message.data);
@@ -43,6 +43,7 @@ BEGIN
         definition ->> 'label', message.type);
     body := coalesce(message.body, nullif(@extschema@._bp_render(localised.templates ->> 'body', localised.context, 'body'), ''));
     url := coalesce(message.url, nullif(@extschema@._bp_render(localised.templates ->> 'url', localised.context, 'url'), ''));
+    options := CASE WHEN 'email' = ANY (message.channels) THEN @extschema@._bp_render_email(message.options, localised.templates, localised.context) END;
     RETURN NEXT;
 END
 $$;
@@ -65,12 +66,12 @@ BEGIN
     -- The unique index settles a race: the second caller waits for the first, and goes through if that rolls back.
     WITH written AS (
         INSERT INTO @extschema@.bp_notification (
-            user_id, title, body, url, bytes, created_at, due_at, ttl, broadcast_id, type, channels, priority,
+            user_id, title, body, url, bytes, created_at, due_at, ttl, broadcast_id, run_id, type, channels, priority,
             collapse_key, idempotency_key, cancel_key, data, options)
         SELECT u.id, coalesce(own.title, message.title), coalesce(own.body, message.body), coalesce(own.url, message.url),
-               message.bytes + octet_length(concat(own.title, own.body, own.url)), message.created_at, message.due_at,
-               message.ttl, message.broadcast_id, message.type, message.channels, message.priority,
-               message.collapse_key, message.idempotency_key, message.cancel_key, message.data, message.options
+               message.bytes + octet_length(concat(own.title, own.body, own.url, own.options)), message.created_at, message.due_at,
+               message.ttl, message.broadcast_id, message.run_id, message.type, message.channels, message.priority,
+               message.collapse_key, message.idempotency_key, message.cancel_key, message.data, coalesce(own.options, message.options)
         FROM unnest(user_ids) u (id)
         LEFT JOIN LATERAL (SELECT * FROM @extschema@._bp_personalise(message, definition, u.id) WHERE has_content OFFSET 0) own ON true
         ON CONFLICT DO NOTHING

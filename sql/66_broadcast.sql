@@ -210,7 +210,7 @@ SELECT b.id, b.topic, b.message ->> 'type' AS type, b.message ->> 'title' AS tit
 FROM @extschema@._bp_broadcast b
 -- Costs nothing unless one of its columns is read.
 LEFT JOIN LATERAL (
-    SELECT count(*) FILTER (WHERE d.status = 'queued') AS queued, count(*) FILTER (WHERE d.status = 'sent') AS sent,
+    SELECT count(*) FILTER (WHERE d.status = 'queued') AS queued, count(*) FILTER (WHERE d.status IN ('sent', 'delivered') AND d.channel <> 'inApp') AS sent,
            count(*) FILTER (WHERE d.status = 'failed') AS failed
     FROM @extschema@.bp_notification n JOIN @extschema@.bp_delivery d ON d.notification_id = n.id
     WHERE n.broadcast_id = b.id

@@ -5,12 +5,20 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off 
 BEGIN
     -- Jobs first, as everywhere. A tick that was running one has finished by the next statement, which sees what it made.
     DELETE FROM @extschema@.bp_job j WHERE j.provider IS NULL AND j.notification_id = ANY (notification_ids);
+    DELETE FROM @extschema@._bp_run r WHERE r.id = ANY (notification_ids);
+    notification_ids := notification_ids || @extschema@._bp_run_messages(notification_ids);
     DELETE FROM @extschema@.bp_job j WHERE j.id = ANY (ARRAY(
         SELECT d.job_id FROM @extschema@.bp_delivery d WHERE d.notification_id = ANY (notification_ids) AND d.job_id IS NOT NULL));
     WITH gone AS (
         DELETE FROM @extschema@.bp_delivery d WHERE d.notification_id = ANY (notification_ids) RETURNING d.id
+    ),
+    untracked AS (
+        DELETE FROM @extschema@._bp_tracked t WHERE t.delivery_id = ANY (ARRAY(SELECT g.id FROM gone g))
     )
     DELETE FROM @extschema@._bp_attempt a WHERE a.delivery_id = ANY (ARRAY(SELECT g.id FROM gone g));
+    DELETE FROM @extschema@._bp_run_step s WHERE s.run_id = ANY (notification_ids);
+    DELETE FROM @extschema@._bp_bridge_reply r WHERE r.call_id = ANY (notification_ids);
+    DELETE FROM @extschema@._bp_webhook_call c WHERE c.notification_id = ANY (notification_ids);
     DELETE FROM @extschema@._bp_inbox_item i WHERE i.notification_id = ANY (notification_ids);
     DELETE FROM @extschema@._bp_digest_event e WHERE e.notification_id = ANY (notification_ids);
     DELETE FROM @extschema@._bp_throttled t WHERE t.notification_id = ANY (notification_ids);
@@ -42,6 +50,9 @@ BEGIN
     DELETE FROM @extschema@.bp_preference p WHERE p.user_id = owner_id;
     DELETE FROM @extschema@.bp_subscription s WHERE s.user_id = owner_id;
     UPDATE @extschema@._bp_audience a SET user_ids = array_remove(a.user_ids, owner_id) WHERE owner_id = ANY (a.user_ids);
+    UPDATE @extschema@.bp_job j
+    SET state = jsonb_set(j.state, '{payloads}', jsonb_path_query_array(j.state, '$.payloads[*] ? (@.userId != $id)', jsonb_build_object('id', owner_id)))
+    WHERE j.key = 'events' AND j.state -> 'payloads' @> jsonb_build_array(jsonb_build_object('userId', owner_id));
     PERFORM @extschema@._bp_sweep(owner_id, clock_timestamp());
     -- A bp_notify that has not committed yet is out of this transaction's sight.
     PERFORM @extschema@._bp_enqueue('forget', NULL::text,

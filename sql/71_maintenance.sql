@@ -41,7 +41,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Prunes one batch of the notifications after an id. Returns the id to go on from, or NULL once they
--- are all too young. A notification's age counts from the last thing that happened to it.
+-- are all too young. A notification's age counts from the last thing that happened to it. A run's go together.
 CREATE OR REPLACE FUNCTION @extschema@._bp_prune_notifications(after_id bigint, cutoff timestamptz, batch integer) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -54,9 +54,11 @@ BEGIN
 
     PERFORM @extschema@._bp_erase(ARRAY(
         SELECT n.id FROM @extschema@.bp_notification n
-        WHERE n.id = ANY (old_ids) AND coalesce(n.canceled_at, n.due_at) < cutoff
+        WHERE n.id = ANY (old_ids) AND coalesce(n.canceled_at, n.due_at) < cutoff AND n.run_id IS NULL
+          AND NOT EXISTS (SELECT FROM @extschema@._bp_run r WHERE r.id = ANY (ARRAY[n.id]) AND (r.finished_at < cutoff) IS NOT TRUE)
           AND NOT EXISTS (SELECT FROM @extschema@.bp_delivery d
-                          WHERE d.notification_id = ANY (ARRAY[n.id]) AND (d.finished_at < cutoff) IS NOT TRUE)
+                          WHERE d.notification_id = ANY (n.id || CASE WHEN n.channels = '{}' THEN @extschema@._bp_run_messages(ARRAY[n.id]) END)
+                            AND (d.finished_at < cutoff) IS NOT TRUE)
           AND NOT EXISTS (SELECT FROM @extschema@.bp_job j
                           WHERE j.provider IS NULL AND j.notification_id = ANY (ARRAY[n.id]) AND (j.died_at < cutoff) IS NOT TRUE)
         FOR UPDATE OF n SKIP LOCKED));
@@ -91,7 +93,8 @@ BEGIN
         RETURN state || jsonb_build_object('afterId', coalesce(last_id, after_id));
     END IF;
 
-    DELETE FROM @extschema@.bp_job j WHERE j.status = 'dead' AND j.died_at < cutoff AND j.kind IN ('tally', 'rollup', 'prune');
+    DELETE FROM @extschema@.bp_job j WHERE j.status = 'dead' AND j.died_at < cutoff AND j.provider IS NULL AND j.notification_id IS NULL
+      AND j.kind NOT IN ('broadcast', 'forget');
     DELETE FROM @extschema@._bp_broadcast b
     WHERE (b.fanned_out_at < cutoff OR b.state = 'canceled' AND b.created_at < cutoff)
       AND NOT EXISTS (SELECT FROM @extschema@.bp_notification n WHERE n.broadcast_id = ANY (ARRAY[b.id]));

@@ -7,17 +7,30 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off 
 DECLARE
     next_state jsonb;
     pause interval := '0'::interval;
+    -- For a job that looks again until something has happened: each wait is as long as all before it.
+    doubling CONSTANT interval := clock_timestamp() - (job.state ->> 'at')::timestamptz + '1 s';
 BEGIN
     CASE job.kind
         WHEN 'send' THEN PERFORM @extschema@._bp_send_scheduled(job);
         WHEN 'digest' THEN PERFORM @extschema@._bp_close_digest(job);
         WHEN 'broadcast' THEN next_state := CASE WHEN @extschema@._bp_fan_out((job.state -> 'id')::bigint) THEN job.state END;
+        WHEN 'step' THEN PERFORM @extschema@._bp_advance(job);
+        WHEN 'event' THEN PERFORM @extschema@._bp_call_webhooks(job.state);
+        WHEN 'receipt' THEN
+            next_state := @extschema@._bp_apply_receipts(job.state);
+            pause := doubling;
+        WHEN 'ask' THEN
+            next_state := CASE WHEN @extschema@._bp_ask_for_receipts(job.state) THEN job.state END;
+            pause := greatest(doubling, '15 min');
+        WHEN 'failover' THEN
+            pause := @extschema@._bp_move_backlog(job.state ->> 'provider', (job.state ->> 'at')::timestamptz);
+            next_state := CASE WHEN pause IS NOT NULL THEN job.state END;
         WHEN 'tally' THEN next_state := CASE WHEN @extschema@._bp_fold(job.state ->> 'userId') THEN job.state END;
         WHEN 'rollup' THEN PERFORM @extschema@._bp_roll_up((job.state ->> 'hour')::timestamptz);
         WHEN 'prune' THEN next_state := @extschema@._bp_prune(job.state);
         WHEN 'forget' THEN
             next_state := @extschema@._bp_sweep_again(job.state);
-            pause := least(clock_timestamp() - (job.state ->> 'at')::timestamptz + '1 s', '1 hour');
+            pause := least(doubling, '1 hour');
     END CASE;
 
     IF next_state IS NULL THEN
@@ -103,10 +116,11 @@ BEGIN
         ran := ran + 1;
         EXIT WHEN ran = max_jobs OR clock_timestamp() > deadline;
     END LOOP;
-    RETURN jsonb_build_object('done', expired + ran, 'more', ran > 0 OR expired = expiry_batch);
+    RETURN jsonb_build_object('done', expired + ran, 'more', ran > 0 OR expired = expiry_batch,
+        'calls', ARRAY(SELECT p.key FROM @extschema@.bp_provider p WHERE p.key IN ('webhook', 'bridge')));
 END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_tick IS
-    'For senders: does a little of the work that needs no network: scheduled sends, digests, fan-out, expiry and maintenance. '
-    'Returns {done, more}.';
+    'For senders: does a little of the work that needs no network: scheduled sends, digests, steps, fan-out, expiry and maintenance. '
+    'Returns {done, more, calls}.';

@@ -5,7 +5,7 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     VALUES ('bellpush_app', 'Bellpush: notifies users, and manages their devices, preferences and inboxes.'),
            ('bellpush_sender', 'Bellpush: claims work and reports on it.'),
            ('bellpush_monitor', 'Bellpush: reads everything but tokens.'),
-           ('bellpush_admin', 'Bellpush: all that the other roles may do, and types, policies, redrive and settings.')
+           ('bellpush_admin', 'Bellpush: all that the other roles may do, and types, workflows, webhooks, policies, redrive and settings.')
 $$;
 
 -- Who may call each function, and read each table or column. The admin may use them all.
@@ -17,16 +17,18 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
             bp_register_device, bp_unregister_device, bp_remove_devices,
             bp_set_user, bp_get_user, bp_forget_user, bp_set_preference, bp_preferences,
             bp_inbox, bp_unread_count, bp_mark, bp_mark_all, bp_inbox_changes,
-            bp_subscribe, bp_unsubscribe, bp_drop_topic, bp_broadcast, bp_broadcast_to, bp_control_broadcast}'::text[]),
+            bp_subscribe, bp_unsubscribe, bp_drop_topic, bp_broadcast, bp_broadcast_to, bp_control_broadcast,
+            bp_trigger, bp_record_receipt}'::text[]),
         ('{sender}', '{bp_claim, bp_report, bp_tick, bp_add_provider, _bp_arm, _bp_disarm, _bp_notify_and_claim, _bp_receipts}'),
-        ('{monitor}', '{bp_provider, bp_retry_policy, bp_setting, bp_stat}'),
+        ('{monitor}', '{bp_provider, bp_retry_policy, bp_setting, bp_stat, bp_webhook}'),
         ('{app, monitor}', '{bp_notification, bp_delivery, bp_job, bp_activity, bp_type, bp_preference, bp_subscription,
-            bp_broadcast_progress, bp_device.id, bp_device.user_id, bp_device.provider, bp_device.host, bp_device.label,
+            bp_broadcast_progress, bp_workflow, bp_step, bp_device.id, bp_device.user_id, bp_device.channel, bp_device.provider, bp_device.host, bp_device.label,
             bp_device.registered_at, bp_device.disabled_at, bp_device.disabled_reason}'),
         ('{sender, monitor}', '{bp_backoff, bp_status, bp_diagnose}'),
         ('{app, sender, monitor}', '{bp_version}'),
         ('{}', '{bp_device, bp_define_retry_policy, bp_redrive, bp_redrive_all, bp_define_type, bp_remove_type,
-            bp_remove_provider, bp_set}')
+            bp_remove_provider, bp_set, bp_define_workflow, bp_remove_workflow, bp_bridge_secret, bp_rotate_bridge_secret,
+            bp_add_webhook, bp_remove_webhook, bp_rotate_webhook_secret, bp_replay_webhook}')
     ) granted (roles, names), unnest(granted.roles || ARRAY['admin']) r (role), unnest(granted.names) n (name)
 $$;
 

@@ -44,7 +44,11 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE v.disabled_at IS NULL AND v.provider NOT IN (SELECT p.key FROM @extschema@.bp_provider p)
     GROUP BY v.provider
     UNION ALL
-    SELECT 'warn', format('%s has failed %s of its last %s pushes, most often with %s', d.provider,
+    SELECT 'warn', format('webhook %s answered 410, and is disabled', w.id),
+           format('Mend it and run SELECT bp_replay_webhook(%1$s); or run SELECT bp_remove_webhook(%1$s);', w.id)
+    FROM @extschema@.bp_webhook w WHERE w.disabled_at IS NOT NULL
+    UNION ALL
+    SELECT 'warn', format('%s has failed %s of its last %s sends, most often with %s', d.provider,
                           count(*) FILTER (WHERE d.is_fault), count(*), mode() WITHIN GROUP (ORDER BY d.error) FILTER (WHERE d.is_fault)),
            'Look that code up in the manual, and read response in bp_delivery.'
     FROM (

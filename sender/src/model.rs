@@ -13,7 +13,7 @@ pub struct Delivery {
     pub claim: Arc<str>,
     /// Taken just before the claim was asked for, so that no deadline counted from it is late.
     pub claimed_at: Instant,
-    /// The Web Push host, or empty.
+    /// The Web Push host, the webhook or the bridge's host; or empty.
     pub host: String,
     pub token: String,
     pub notification: Arc<Notification>,
@@ -77,6 +77,20 @@ pub struct Options {
     pub web_push: Map<String, Value>,
     pub apns: Map<String, Value>,
     pub fcm: Map<String, Value>,
+    pub expo: Map<String, Value>,
+    pub email: EmailOptions,
+    /// Our own id for an email, an SMS or a call, which is the same on every attempt.
+    pub reference: String,
+    /// In a call to Expo, the tickets whose receipts to fetch.
+    pub receipt_ids: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EmailOptions {
+    pub html: Option<String>,
+    pub unsubscribe_url: Option<String>,
+    pub reply_to: Option<String>,
 }
 
 /// What SQL should make of an attempt.
@@ -148,6 +162,9 @@ pub struct Outcome {
     /// When the service found the token dead, in seconds since 1970.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_since: Option<f64>,
+    /// What a call was made for: a bridge's answer, or receipts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Box<Value>>,
     #[serde(skip)]
     pub health: Health,
 }
@@ -161,6 +178,7 @@ impl Outcome {
             message_id: None,
             retry_after: None,
             dead_since: None,
+            reply: None,
             health: Health::Unknown,
         }
     }

@@ -21,7 +21,9 @@ CREATE UNLOGGED TABLE @extschema@._bp_key_lock (key text PRIMARY KEY);
 CREATE TABLE @extschema@.bp_provider (
     key          text PRIMARY KEY,
     retry_policy text NOT NULL DEFAULT 'default',
-    last_seen_at timestamptz
+    last_seen_at timestamptz,
+    rank         integer NOT NULL DEFAULT 100,
+    failover     boolean NOT NULL DEFAULT false
 );
 
 -- A provider, or one of its Web Push hosts, whose credential is being refused.
@@ -51,6 +53,7 @@ CREATE SEQUENCE @extschema@._bp_device_id;
 CREATE TABLE @extschema@.bp_device (
     id              bigint PRIMARY KEY DEFAULT nextval('@extschema@._bp_device_id'),
     user_id         text NOT NULL,
+    channel         text NOT NULL DEFAULT 'push',
     provider        text NOT NULL,
     host            text NOT NULL,
     token           text NOT NULL,
@@ -73,6 +76,7 @@ CREATE TABLE @extschema@.bp_notification (
     ttl             interval NOT NULL,
     canceled_at     timestamptz,
     broadcast_id    bigint,
+    run_id          bigint,
     bytes           integer NOT NULL,
     user_id         text NOT NULL,
     type            text NOT NULL,

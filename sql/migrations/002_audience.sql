@@ -63,12 +63,13 @@ CREATE TABLE @extschema@._bp_inbox_change (
 
 -- Digests and throttles
 
--- Each notification of a type that has a digest. While it waits, it also has a job.
+-- Each notification of a type that has a digest, and each run at a digest step. While it waits, it also has a job.
 CREATE TABLE @extschema@._bp_digest_event (
-    notification_id bigint PRIMARY KEY,
+    notification_id bigint NOT NULL,
     at              timestamptz NOT NULL,
     digest_id       bigint,  -- the notification that it went out as: itself, if alone
-    key             text NOT NULL
+    key             text NOT NULL,
+    PRIMARY KEY (notification_id, key)
 );
 CREATE INDEX _bp_digest_event_by_key ON @extschema@._bp_digest_event (key, at);
 
@@ -130,6 +131,7 @@ CREATE TABLE @extschema@._bp_audience (
 CREATE TABLE @extschema@._bp_attempt (
     delivery_id bigint NOT NULL,
     at          timestamptz NOT NULL,
+    provider    text NOT NULL,
     error       text NOT NULL,
     response    text
 );

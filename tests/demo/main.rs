@@ -1,4 +1,4 @@
-//! `./dev demo`: the real extension and the real sender, with the sandbox in place of the push services.
+//! `./dev demo`: the real extension and the real sender, with the sandbox in place of the services.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,6 +21,13 @@ CREATE TRIGGER order_shipped AFTER UPDATE ON orders
   FOR EACH ROW WHEN (NEW.status = 'shipped') EXECUTE FUNCTION order_shipped();
 INSERT INTO orders (id, user_id) SELECT id, 42 FROM generate_series(1001, 1005) id;";
 
+const WORKFLOW: &str = r#"SELECT bp_define_workflow('invoice', $$[
+  {"id": "inbox", "channel": "inApp", "title": "Invoice {{data.id}} is due"},
+  {"id": "push", "channel": "push", "title": "Invoice {{data.id}} is due", "await": "final"},
+  {"id": "wait", "delay": "1 s"},
+  {"id": "mail", "channel": "email", "title": "Invoice {{data.id}} is due", "if": "$.steps.inbox.read == false"},
+  {"id": "text", "channel": "sms", "title": "Invoice {{data.id}} is due", "if": "$.steps.push.status != \"success\""}]$$);"#;
+
 struct Demo {
     world: World,
     /// Each with its label, and how many of its requests have been printed.
@@ -35,9 +42,10 @@ fn main() {
     heading("1. Create the extension and start the sender");
     demo.sql("CREATE EXTENSION bellpush;");
     demo.sql("SELECT bp_define_retry_policy('default', 5, '{2 s}');  -- so that you need not wait 30 s below");
+    demo.world.add(&["sendgrid", "twilio"]);
     let sender = demo.world.sender();
-    println!("   `bellpush run` is listening. Local stand-ins play Web Push, APNs and FCM: they check");
-    println!("   each signature and decrypt each message, over TLS and HTTP/2.");
+    println!("   `bellpush run` is listening. Local stand-ins play Web Push, APNs, FCM, SendGrid and Twilio:");
+    println!("   they check each signature and decrypt each message, over TLS and HTTP/2.");
 
     heading("2. User 42 has three browsers, an iPhone and an Android phone");
     demo.register_devices();
@@ -65,6 +73,15 @@ fn main() {
          FROM bp_delivery d JOIN bp_notification n ON n.id = d.notification_id\n\
          JOIN bp_device v ON v.id = d.device_id ORDER BY d.id;",
     );
+
+    heading("8. A workflow follows an unread push with an email, which gets through a 503");
+    let (mailbox, phone) = demo.world.address(42);
+    mailbox.script([Reply::new(503, "")]);
+    demo.devices.extend([("Email", mailbox, 0), ("SMS", phone, 0)]);
+    demo.sql(WORKFLOW);
+    demo.ship(r#"SELECT bp_trigger('invoice', 42, '{"id": 77}');"#);
+    println!();
+    demo.show("SELECT step, status, reason FROM bp_step ORDER BY position;");
 
     heading("Where to go from here");
     println!("   In psql (the database stays up until `./dev down`):\n");
@@ -142,8 +159,9 @@ impl Demo {
         }
         requests.sort_by_key(|(_, request)| request.at);
         for (label, request) in &requests {
-            let title =
-                ["/notification/title", "/aps/alert/title"].iter().find_map(|pointer| request.payload.pointer(pointer));
+            let title = ["/notification/title", "/aps/alert/title", "/subject", "/Body"]
+                .iter()
+                .find_map(|pointer| request.payload.pointer(pointer));
             let delay = request.at - requests[0].1.at;
             let when = if delay > Duration::from_secs(1) {
                 format!(", {:.1} s later", delay.as_secs_f32())

@@ -51,6 +51,31 @@ impl World {
         world
     }
 
+    /// With these providers too, in the config and in the database. Calls may then reach the sandbox's app.
+    pub fn with(kinds: &[&str]) -> Self {
+        let world = Self::default();
+        world.add(kinds);
+        world
+    }
+
+    pub fn add(&self, kinds: &[&str]) {
+        self.set("allowed_private_hosts", vec![self.sandbox.app.host()]);
+        for kind in kinds {
+            self.set(&format!("providers.{kind}"), self.sandbox.provider(kind));
+            self.db.run(&format!("SELECT bp_add_provider('{kind}')"));
+        }
+    }
+
+    /// Gives a user an email address and a phone number, and returns what SendGrid and Twilio know them by.
+    pub fn address(&self, user: usize) -> (Device, Device) {
+        let (email, phone) = (format!("user{user}@example.com"), format!("+1555{user:07}"));
+        self.db.run(&format!(
+            "SELECT bp_set_user({user}, {})",
+            lit(serde_json::json!({ "email": email, "phone": phone }))
+        ));
+        (self.sandbox.sendgrid.mailbox(&email), self.sandbox.twilio.phone(&phone))
+    }
+
     pub fn config_path(&self) -> PathBuf {
         self.directory.path().join("bellpush.toml")
     }

@@ -123,8 +123,30 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
         ("queue.max_batch_size", "many".into(), "expected a whole number"),
         ("queue.poll_interval", 1.into(), "queue.poll_interval: expected a duration"),
         ("queue.visibility_timeout", "0s".into(), "queue.visibility_timeout: expected a duration"),
-        ("providers", toml::Table::new().into(), "there is no provider"),
-        ("providers.webpush.subject", "x".into(), "providers.webpush: unknown provider: use web-push, apns or fcm"),
+        ("allowed_private_hosts", vec!["app.internal/hooks"].into(), "allowed_private_hosts: entry 1 must be a host"),
+        ("providers.webhook.url", "x".into(), "its URLs and secrets are set in SQL"),
+        ("providers.apns.failover", true.into(), "unknown key `failover`"),
+        ("providers.sendgrid.api_key", "SG.hunter2\nhunter2".into(), "api_key must be the key alone"),
+        ("providers.sendgrid.from", "Shop".into(), "from must be an address"),
+        ("providers.email-webhook.secret", "hunter2".into(), "secret: it must be whsec_"),
+        ("providers.twilio.account_sid", "hunter2".into(), "account_sid must be AC and 32 hex digits"),
+        ("providers.twilio.messaging_service_sid", "MG1".into(), "give one of from and messaging_service_sid"),
+        (
+            "providers.smtp",
+            toml! { host = "smtp://me:hunter2@localhost" from = "a@example.com" }.into(),
+            "host must be a name",
+        ),
+        (
+            "providers.smtp",
+            toml! { host = "mail.invalid" tls = "none" username = "me" password = "hunter2" from = "a@example.com" }
+                .into(),
+            "the password would cross the network",
+        ),
+        (
+            "providers.webpush.subject",
+            "x".into(),
+            "providers.webpush: unknown provider: use web-push, apns, fcm, expo,",
+        ),
         ("providers.apns.timout", "1s".into(), "`timeout`"),
         ("providers.apns.timeout", "5m".into(), "must be shorter than queue.visibility_timeout"),
         ("providers.apns.concurrency", 0.into(), "providers.apns: concurrency must be from 1"),
@@ -181,7 +203,7 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
         ("dry_run", "yes".into(), "dry_run: expected a boolean"),
         ("schema", "elsewhere".into(), "not installed in the schema elsewhere"),
     ];
-    let world = World::default();
+    let world = World::with(&["sendgrid", "email-webhook", "twilio"]);
     let good = std::fs::read_to_string(world.config_path()).unwrap();
     for (key, value, expected) in cases {
         world.replace_config(&good);

@@ -54,6 +54,8 @@ fn run_page(page: &str) {
         command
             .env("BELLPUSH_CONFIG", config)
             .env("DATABASE_URL", &url)
+            .envs(["SMTP_PASSWORD", "SENDGRID_API_KEY", "TWILIO_AUTH_TOKEN"].map(|name| (name, "example")))
+            .env("EMAIL_WEBHOOK_SECRET", bellpush_tests::sandbox::EMAIL_WEBHOOK_SECRET)
             .env("VAPID_PRIVATE_KEY", vapid_key.as_str().unwrap());
         Process::start(&mut command).wait().success();
     };

@@ -136,7 +136,7 @@ fn pushes_that_mostly_fail_for_good_and_an_unknown_retry_policy_are_found() {
     phone.script([reason(400, "BadCollapseId"), reason(400, "BadCollapseId")]);
     notify_times(&world.db, "1", 3);
     world.drain();
-    assert_has(&doctor(&world, 0), "apns has failed 2 of its last 3 pushes, most often with bad_request");
+    assert_has(&doctor(&world, 0), "apns has failed 2 of its last 3 sends, most often with bad_request");
 
     notify_times(&world.db, "1", 2);
     world.drain();

@@ -25,7 +25,22 @@ fn any_json_in_any_argument_is_accepted_or_explained() {
     });
     let timed = json!({ "digest": {"at": "09:00", "days": ["mon"]}, "content": {"default": {"title": "x"}} });
     let define = "SELECT bp_define_type('t', $), bp_notify(1, 'Hi', type => 't'), bp_notify(1, 'Hi', type => 't', data => '{\"a\": [1]}')";
+    let flow = json!([
+        {"id": "a", "digest": {"window": "1 min", "key": "a"}}, {"id": "b", "throttle": {"limit": 900, "window": "1 h"}},
+        {"id": "c", "channel": "inApp", "title": "{{count}}", "content": {"de": {"body": "{{data.a}}"}}, "data": {"a": 1}, "await": "final"},
+        {"id": "d", "channel": "email", "title": "x", "html": "{{data.a}}", "unsubscribeUrl": "https://a.example/{{data.a}}",
+         "if": "$.steps.c.read == false", "options": {"email": {"replyTo": "a@example.com"}}, "providers": ["smtp"], "ttl": "1 h"},
+        {"id": "e", "delay": {"until": "data.at"}}, {"id": "f", "delay": "1 h", "bridge": "https://app.invalid/a"}
+    ]);
     let calls = [
+        ("SELECT bp_define_workflow('w', $), bp_trigger('w', 1)", flow.clone()),
+        ("SELECT bp_define_workflow('w', $), bp_trigger('w', 1)", flow),
+        ("SELECT bp_trigger('w', 1, $)", json!({ "a": "x", "at": "2026-01-01T00:00:00Z" })),
+        (
+            "SELECT bp_trigger('w', 1, options => $)",
+            json!({ "priority": "low", "providers": ["smtp"], "email": {"html": "x"} }),
+        ),
+        ("SELECT bp_record_receipt('smtp', 'x', 'bounced', $)", json!({ "bellpush_id": "bp_1_2" })),
         (define, definition.clone()),
         (define, definition),
         (define, timed),
@@ -83,6 +98,11 @@ fn any_text_as_a_token_a_template_a_key_or_a_cursor_is_accepted_or_explained() {
         ),
         ("SELECT bp_notify(¤, ¤, ¤, ¤, type => ¤, collapse_key => ¤, idempotency_key => ¤, cancel_key => ¤)", "key"),
         ("SELECT bp_notify_many(ARRAY[¤, '1'], 'Hi'), bp_subscribe(1, ¤), bp_set_preference(¤, ¤, 'push', false)", "key"),
+        (
+            "SELECT bp_define_workflow('w', jsonb_build_array(jsonb_build_object('id', 'a', 'delay', '1 s', 'if', ¤))), bp_trigger('w', 1)",
+            r#"$.data.a like_regex "^x" || $.count > 1"#,
+        ),
+        ("SELECT bp_add_webhook(¤), bp_register_device(2, 'slack', ¤)", "https://hooks.example:8443/services/a"),
         ("SELECT bp_set('retention', ¤)", "90 days"),
         ("SELECT bp_inbox_changes(¤)", &cursor),
     ] {

@@ -135,13 +135,14 @@ fn days_pass(db: &Session, days: u32) {
     };
     db.run(&format!(
         "UPDATE bp_notification SET {}; UPDATE bp_delivery SET {}; UPDATE bp_job SET {}; UPDATE _bp_inbox_change SET {};
-         UPDATE _bp_throttle SET {}; UPDATE _bp_broadcast SET {}; DELETE FROM _bp_maintained",
+         UPDATE _bp_throttle SET {}; UPDATE _bp_broadcast SET {}; UPDATE _bp_run SET {}; DELETE FROM _bp_maintained",
         back(&["created_at", "due_at", "canceled_at"]),
         back(&["created_at", "finished_at"]),
         back(&["died_at"]),
         back(&["changed_at"]),
         back(&["ends_at"]),
         back(&["created_at", "fanned_out_at"]),
+        back(&["finished_at"]),
     ));
     tick(db);
 }
@@ -242,4 +243,43 @@ fn a_notify_that_commits_after_the_user_was_forgotten_is_swept_up_but_a_new_life
     time_passes(&db);
 
     assert_eq!(db.run("SELECT title, (SELECT count(*) FROM bp_device), (SELECT count(*) FROM bp_job WHERE kind = 'deliver') FROM bp_notification"), "New life|1|1");
+}
+
+/// A user's run that has called a bridge, sent an email and been told of, and now waits for a year.
+fn a_run_under_way(user: usize) -> World {
+    let world = World::with(&["sendgrid", "bridge", "webhook"]);
+    world.address(user);
+    add_webhook(&world, "NULL");
+    let bridge = world.sandbox.app.endpoint("/bridge").token;
+    define_flow(
+        &world.db,
+        json!([{ "id": "a", "channel": "email", "title": "Hi", "bridge": bridge }, { "id": "b", "delay": "365 days" }]),
+    );
+    trigger(&world.db, user, json!({}));
+    world.drain();
+    world
+}
+
+const RUN_ROWS: &str =
+    "SELECT (SELECT count(*) FROM bp_notification), (SELECT count(*) FROM bp_delivery), (SELECT count(*) FROM _bp_run),
+    (SELECT count(*) FROM _bp_run_step), (SELECT count(*) FROM _bp_tracked), (SELECT count(*) FROM _bp_webhook_call)";
+
+#[test]
+fn a_run_is_kept_whole_until_it_has_been_over_for_the_retention_period() {
+    let world = a_run_under_way(1);
+    days_pass(&world.db, 100);
+    assert_eq!(world.db.run(RUN_ROWS), "3|2|1|2|1|0");
+    time_passes(&world.db);
+    days_pass(&world.db, 89);
+    assert_eq!(world.db.run("SELECT string_agg(status, ' ') FROM bp_step"), "success success");
+    days_pass(&world.db, 2);
+    assert_eq!(world.db.run(RUN_ROWS), "0|0|0|0|0|0");
+}
+
+#[test]
+fn forgetting_a_user_erases_their_runs() {
+    let world = a_run_under_way(987_654_321);
+    world.db.run("SELECT bp_forget_user(987654321)");
+    assert_eq!([world.db.run(RUN_ROWS), tables_with(&world.db, "987654321")], ["0|0|0|0|0|0", "bp_job"]);
+    assert_eq!(world.db.run("SELECT kind FROM bp_job"), "forget");
 }

@@ -2,7 +2,9 @@
 
 mod arguments;
 mod backup;
+mod bridge;
 mod broadcasts;
+mod channels;
 mod claims;
 mod commands;
 mod config;
@@ -14,6 +16,7 @@ mod docs;
 mod doctor;
 mod doorbell;
 mod extension;
+mod failover;
 mod firefox;
 mod fuzz_sender;
 mod fuzz_sql;
@@ -29,12 +32,16 @@ mod payloads;
 mod plans;
 mod preferences;
 mod privileges;
+mod receipts;
 mod replies;
 mod retries;
 mod scheduling;
+mod smtp;
 mod types;
 mod upgrade;
 mod urls;
+mod webhooks;
+mod workflows;
 
 mod prelude {
     pub use bellpush_tests::PATIENCE;
@@ -106,6 +113,34 @@ mod prelude {
 
     pub fn define_type(db: &Session, name: &str, definition: Value) {
         db.run(&format!("SELECT bp_define_type('{name}', {})", lit(definition)));
+    }
+
+    /// Defines the workflow `flow`.
+    pub fn define_flow(db: &Session, steps: Value) {
+        db.run(&format!("SELECT bp_define_workflow('flow', {})", lit(steps)));
+    }
+
+    /// Triggers it, and returns the run's id.
+    pub fn trigger(db: &Session, user: usize, data: Value) -> String {
+        db.run(&format!("SELECT bp_trigger('flow', {user}, {}) ->> 'runId'", lit(data)))
+    }
+
+    /// A run's steps, each as `status` or `status:reason`.
+    pub fn steps(db: &Session, run: &str) -> String {
+        db.run(&format!(
+            "SELECT string_agg(concat_ws(':', status, reason), ' ' ORDER BY position) FROM bp_step WHERE run_id = {run}"
+        ))
+    }
+
+    /// Adds a webhook on the sandbox's app, and returns it with its secret.
+    pub fn add_webhook(world: &World, events: &str) -> (Device, String) {
+        let endpoint = world.sandbox.app.endpoint(&format!("/hooks/{}", fastrand::u32(..)));
+        let secret = world.db.run(&format!("SELECT secret FROM bp_add_webhook('{}', {events})", endpoint.token));
+        (endpoint, secret)
+    }
+
+    pub fn payloads(device: &Device) -> Vec<Value> {
+        device.requests().into_iter().map(|request| request.payload).collect()
     }
 
     pub fn reason(status: u16, reason: &str) -> Reply {

@@ -46,8 +46,9 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
         app,
         "bp_activity bp_broadcast bp_broadcast_progress bp_broadcast_to bp_cancel bp_cancel_all bp_control_broadcast bp_delivery \
          bp_device bp_drop_topic bp_forget_user bp_get_user bp_inbox bp_inbox_changes bp_job bp_mark bp_mark_all bp_notification \
-         bp_notify bp_notify_many bp_preference bp_preferences bp_register_device bp_remove_devices bp_set_preference bp_set_user \
-         bp_subscribe bp_subscription bp_type bp_unread_count bp_unregister_device bp_unsubscribe bp_version"
+         bp_notify bp_notify_many bp_preference bp_preferences bp_record_receipt bp_register_device bp_remove_devices \
+         bp_set_preference bp_set_user bp_step bp_subscribe bp_subscription bp_trigger bp_type bp_unread_count \
+         bp_unregister_device bp_unsubscribe bp_version bp_workflow"
     );
     assert_eq!(
         sender,
@@ -56,14 +57,16 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
     assert_eq!(
         monitor,
         "bp_activity bp_backoff bp_broadcast_progress bp_delivery bp_device bp_diagnose bp_job bp_notification bp_preference bp_provider \
-         bp_retry_policy bp_setting bp_stat bp_status bp_subscription bp_type bp_version"
+         bp_retry_policy bp_setting bp_stat bp_status bp_step bp_subscription bp_type bp_version bp_webhook bp_workflow"
     );
     let others = [app, sender, monitor].join(" ");
     assert!(others.split(' ').all(|name| admin.split(' ').any(|own| own == name)));
     let own: Vec<&str> = admin.split(' ').filter(|name| !others.split(' ').any(|other| other == *name)).collect();
     assert_eq!(
         own.join(" "),
-        "bp_define_retry_policy bp_define_type bp_redrive bp_redrive_all bp_remove_provider bp_remove_type bp_set tokens"
+        "bp_add_webhook bp_bridge_secret bp_define_retry_policy bp_define_type bp_define_workflow bp_redrive bp_redrive_all \
+         bp_remove_provider bp_remove_type bp_remove_webhook bp_remove_workflow bp_replay_webhook bp_rotate_bridge_secret \
+         bp_rotate_webhook_secret bp_set tokens"
     );
 }
 
@@ -94,7 +97,8 @@ fn logged_in_as_each_role_its_own_calls_work_and_all_others_are_denied() {
         ),
         ("SELECT _bp_receipts('1')", "admin"),
         ("SELECT * FROM bp_status(), bp_diagnose()", "sender monitor admin"),
-        ("SELECT * FROM bp_activity", "app monitor admin"),
+        ("SELECT * FROM bp_activity, bp_step", "app monitor admin"),
+        ("SELECT * FROM _bp_secret", ""),
         ("SELECT token FROM bp_device", "admin"),
         ("SELECT bp_redrive_all(), bp_set('wake', 'on')", "admin"),
         ("SELECT * FROM _bp_user", ""),

@@ -98,7 +98,7 @@ fn a_bad_definition_is_refused_whole_naming_the_path_at_fault() {
     for (definition, path, text) in [
         (json!({ "lable": "x" }), "definition", r#"unknown key "lable""#),
         (json!({ "critical": "yes" }), "definition.critical", "Use a JSON boolean"),
-        (json!({ "channels": ["mail"] }), "definition.channels", "Use inApp or push"),
+        (json!({ "channels": ["mail"] }), "definition.channels", "Use inApp, push, email, sms or chat"),
         (json!({ "channels": [] }), "definition.channels", "missing"),
         (json!({ "defaults": { "push": 0 } }), "definition.defaults.push", "boolean"),
         (json!({ "defaults": { "inapp": true } }), "definition.defaults", "inApp"),

@@ -1,21 +1,22 @@
 //! `bellpush.toml`. No error here quotes a line of the file or a secret value.
 
+mod provider;
 mod sources;
 mod syntax;
 
 use std::collections::BTreeMap;
 use std::env;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+pub use provider::ProviderConfig;
 pub use sources::{read_certificates, read_text};
-use syntax::{deserialize, duration, some_duration, table_of};
+use syntax::{deserialize, duration, table_of};
 
 /// A config file, read and checked.
 pub struct Config {
@@ -25,7 +26,9 @@ pub struct Config {
     pub(crate) metrics: Option<SocketAddr>,
     /// `Some` in a dry run: the users who are still sent to.
     pub(crate) only_users: Option<Vec<String>>,
+    pub(crate) allowed_private_hosts: Vec<String>,
     pub(crate) queue: Queue,
+    /// Those in the file, and the built-in ones for calls.
     pub(crate) providers: Vec<ProviderConfig>,
 }
 
@@ -47,6 +50,8 @@ struct File {
     #[serde(default)]
     dry_run: bool,
     only_users: Option<Vec<Value>>,
+    #[serde(default)]
+    allowed_private_hosts: Vec<String>,
     #[serde(default)]
     queue: Queue,
     #[serde(default)]
@@ -79,36 +84,6 @@ impl Default for Queue {
     }
 }
 
-/// One `[providers.KEY]` table: what every provider takes, and the rest for its own module to read.
-pub struct ProviderConfig {
-    pub key: String,
-    pub concurrency: usize,
-    pub timeout: Duration,
-    /// Requests a second.
-    pub rate_limit: Option<f64>,
-    pub retry_policy: String,
-    pub ca_file: Option<PathBuf>,
-    own: Table,
-}
-
-const TOP_LEVEL_KEYS: [&str; 6] = ["database_url", "listen_url", "schema", "metrics", "dry_run", "only_users"];
-const COMMON_KEYS: [&str; 5] = ["concurrency", "timeout", "rate_limit", "retry_policy", "ca_file"];
-
-#[derive(Deserialize)]
-struct Common {
-    concurrency: Option<usize>,
-    #[serde(default, deserialize_with = "some_duration")]
-    timeout: Option<Duration>,
-    rate_limit: Option<f64>,
-    retry_policy: Option<String>,
-    ca_file: Option<PathBuf>,
-}
-
-/// Two connections' worth of streams: 2,000 sends a second to a service 100 ms away.
-const DEFAULT_CONCURRENCY: usize = 200;
-/// Google asks for at least ten seconds.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-
 impl Config {
     /// Reads the file, and the environment variables and files that it names.
     pub fn load(path: &Path) -> Result<Self> {
@@ -124,12 +99,10 @@ impl Config {
         let table = resolved(table_of(text)?, directory)?;
         let file: File = deserialize(table)?;
         file.queue.check()?;
-        ensure!(
-            !file.providers.is_empty(),
-            "there is no provider: add [providers.web-push], [providers.apns] or [providers.fcm]"
-        );
-        let providers = file.providers.into_iter().map(|(key, table)| {
-            ProviderConfig::new(&key, table, &file.queue, directory).with_context(|| format!("providers.{key}"))
+        let implied = provider::CALLS.into_iter().filter(|key| !file.providers.contains_key(*key));
+        let tables = file.providers.iter().map(|(key, table)| (key.as_str(), Some(table.clone())));
+        let providers = tables.chain(implied.map(|key| (key, None))).map(|(key, table)| {
+            ProviderConfig::new(key, table, &file.queue, directory).with_context(|| format!("providers.{key}"))
         });
         ensure!(
             file.dry_run || file.only_users.is_none(),
@@ -144,6 +117,7 @@ impl Config {
             only_users: file.dry_run.then(|| only_users.collect()).transpose()?,
             metrics: file.metrics.as_deref().map(listen_address).transpose().context("metrics")?,
             providers: providers.collect::<Result<_>>()?,
+            allowed_private_hosts: file.allowed_private_hosts,
             database_url: file.database_url,
             listen_url: file.listen_url,
             schema: file.schema,
@@ -194,52 +168,5 @@ impl Queue {
         ensure!((1..=10_000).contains(&self.max_batch_size), "queue.max_batch_size must be from 1 to 10000");
         ensure!((1..=10_000).contains(&self.batch_size), "queue.batch_size must be from 1 to 10000");
         Ok(())
-    }
-}
-
-impl ProviderConfig {
-    fn new(key: &str, table: Table, queue: &Queue, directory: &Path) -> Result<Self> {
-        let (common, own): (Table, Table) =
-            table.into_iter().partition(|(name, _)| COMMON_KEYS.contains(&name.as_str()));
-        if let Some(name) = own.keys().find(|name| TOP_LEVEL_KEYS.contains(&name.as_str())) {
-            bail!("{name} belongs at the top of the file, above the first [table]");
-        }
-        let common: Common = deserialize(common)?;
-        let config = Self {
-            key: key.to_owned(),
-            concurrency: common.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
-            timeout: common.timeout.unwrap_or(DEFAULT_TIMEOUT.min(queue.visibility_timeout / 2)),
-            rate_limit: common.rate_limit,
-            retry_policy: common.retry_policy.unwrap_or_else(|| "default".to_owned()),
-            ca_file: common.ca_file.map(|path| directory.join(path)),
-            own,
-        };
-        ensure!((1..=10_000).contains(&config.concurrency), "concurrency must be from 1 to 10000");
-        ensure!(
-            config.rate_limit.is_none_or(|rate| (0.1..=1e6).contains(&rate)),
-            "rate_limit must be from 0.1 to 1000000 requests a second; leave it out for no limit"
-        );
-        ensure!(
-            config.timeout < queue.visibility_timeout,
-            "timeout ({:?}) must be shorter than queue.visibility_timeout ({:?}), or a slow send would be claimed twice",
-            config.timeout,
-            queue.visibility_timeout
-        );
-        Ok(config)
-    }
-
-    /// `apns` for `apns:sandbox`.
-    pub fn kind(&self) -> &str {
-        self.key.split(':').next().unwrap_or_default()
-    }
-
-    /// The keys that are this kind's own.
-    pub fn settings<T: DeserializeOwned>(&self) -> Result<T> {
-        deserialize(self.own.clone()).map_err(|error| match error.to_string() {
-            unknown if unknown.contains("unknown key") => {
-                anyhow!("{unknown}, or one of `{}`", COMMON_KEYS.join("`, `"))
-            }
-            _ => error,
-        })
     }
 }

@@ -114,6 +114,8 @@ pub struct Notified {
 pub struct Ticked {
     pub done: u64,
     pub more: bool,
+    /// The built-in providers that are in use.
+    pub calls: Vec<String>,
 }
 
 /// A row of `bp_status`, as far as the sender reads it.
@@ -179,9 +181,8 @@ impl Db {
         answer(self.inquiries.query(&sql, &[]).await?)
     }
 
-    pub async fn add_provider(&self, key: &str, retry_policy: Option<&str>) -> Result<()> {
+    pub async fn add_provider(&self, key: &str, options: Option<&Value>) -> Result<()> {
         let sql = format!("SELECT {}.bp_add_provider($1, $2)", self.schema);
-        let options = json!({ "retryPolicy": retry_policy });
         self.claims.query(&sql, &[(&key, Type::TEXT), (&options, Type::JSONB)]).await.map(drop)
     }
 

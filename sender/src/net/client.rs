@@ -11,8 +11,10 @@ use reqwest::header::AUTHORIZATION;
 use reqwest::{RequestBuilder, Url, Version, redirect};
 use tokio_util::sync::CancellationToken;
 use tower::filter::FilterLayer;
+use url::Position;
 
-use super::reply::Reply;
+use super::private::{Private, PrivateHosts};
+use super::reply::{Ending, Reply};
 use crate::config::{ProviderConfig, read_certificates};
 use crate::model::{Health, Outcome, Verdict, redact};
 
@@ -22,7 +24,7 @@ const STREAMS_PER_CONNECTION: usize = 100;
 const HEAD_START: Duration = Duration::from_secs(1);
 /// How many closed connections one request may meet.
 const MAX_RECONNECTS: usize = 3;
-/// All that is read of a reply, whatever a service sends.
+/// All that is read of a reply, whatever a service sends, unless its body is what was asked for.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
 /// Users choose Web Push hosts, so what is kept for each must not grow for ever.
 pub const MAX_ORIGINS: usize = 1000;
@@ -30,6 +32,9 @@ pub const MAX_ORIGINS: usize = 1000;
 pub struct Client {
     tls: TlsConnector,
     timeout: Duration,
+    max_reply_bytes: usize,
+    /// Set if its URLs come from the database.
+    private_hosts: Option<PrivateHosts>,
     origins: Mutex<HashMap<String, Vec<Arc<Connection>>>>,
 }
 
@@ -62,14 +67,29 @@ impl Client {
                 tls.add_root_certificate(certificate);
             }
         }
-        Ok(Self { tls: tls.build()?, timeout: config.timeout, origins: Mutex::default() })
+        Ok(Self {
+            tls: tls.build()?,
+            timeout: config.timeout,
+            max_reply_bytes: MAX_REPLY_BYTES,
+            private_hosts: None,
+            origins: Mutex::default(),
+        })
+    }
+
+    pub fn reading_up_to(self, max_reply_bytes: usize) -> Self {
+        Self { max_reply_bytes, ..self }
+    }
+
+    /// It then contacts no private address but these.
+    pub fn only_public_or(self, private_hosts: PrivateHosts) -> Self {
+        Self { private_hosts: Some(private_hosts), ..self }
     }
 
     /// POSTs what `build` makes of the request. The timeout starts when the request does.
     pub async fn post(&self, url: &Url, build: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Reply, Outcome> {
         let mut reconnects = 0;
         loop {
-            let connection = self.connection_to(url).map_err(no_reply)?;
+            let connection = self.connection_to(url)?;
             match self.post_on(&connection, url, &build).await {
                 // No server has taken a request that got as far as wanting a new connection.
                 Err(error)
@@ -104,27 +124,33 @@ impl Client {
 
         // The status is the answer. A body that breaks off or stalls does not undo it.
         let mut bytes = Vec::new();
-        while let Ok(Some(chunk)) = response.chunk().await {
-            bytes.extend_from_slice(&chunk[..chunk.len().min(MAX_REPLY_BYTES - bytes.len())]);
-            if bytes.len() == MAX_REPLY_BYTES {
-                break;
+        let ending = loop {
+            match response.chunk().await {
+                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
+                Ok(None) => break Ending::Whole,
+                Err(error) => break Ending::Broken(no_reply(error).into()),
             }
-        }
+            if bytes.len() > self.max_reply_bytes {
+                bytes.truncate(self.max_reply_bytes);
+                break Ending::TooLarge;
+            }
+        };
         let secret = authorization.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
         Ok(Reply {
             status: response.status().as_u16(),
             headers: std::mem::take(response.headers_mut()),
             body: redact(&String::from_utf8_lossy(&bytes), secret),
+            ending,
             connection: handle,
         })
     }
 
-    fn connection_to(&self, url: &Url) -> reqwest::Result<Arc<Connection>> {
+    fn connection_to(&self, url: &Url) -> Result<Arc<Connection>, Outcome> {
         let mut origins = self.origins.lock().unwrap_or_else(PoisonError::into_inner);
         if origins.len() > MAX_ORIGINS {
             origins.clear();
         }
-        let connections = origins.entry(url.authority().to_owned()).or_default();
+        let connections = origins.entry(url[..Position::BeforePath].to_owned()).or_default();
         connections.retain(|connection| !connection.retired.load(Relaxed));
         if let Some(open) =
             connections.iter().find(|connection| Arc::strong_count(connection) <= STREAMS_PER_CONNECTION)
@@ -135,10 +161,16 @@ impl Client {
         let is_http2 = Arc::<AtomicBool>::default();
         let has_had_one = is_http2.clone();
         let only_once = move |to| if has_had_one.load(Relaxed) { Err("the connection was closed") } else { Ok(to) };
-        let http = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder();
+        if let Some(hosts) = &self.private_hosts
+            && let Some(resolver) = hosts.resolver_for(url).map_err(|Private| not_allowed())?
+        {
+            builder = builder.dns_resolver(resolver);
+        }
+        let http = builder
             .connector_layer(FilterLayer::new(only_once))
             .tls_backend_preconfigured(self.tls.clone())
-            .https_only(true)
+            .https_only(url.scheme() == "https")
             .redirect(redirect::Policy::none())
             .user_agent(concat!("bellpush/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(self.timeout)
@@ -147,7 +179,8 @@ impl Client {
             .http2_keep_alive_while_idle(true)
             .http2_keep_alive_interval(self.timeout * 10)
             .http2_keep_alive_timeout(self.timeout)
-            .build()?;
+            .build()
+            .map_err(no_reply)?;
         let connection = Arc::new(Connection {
             http,
             used: false.into(),
@@ -160,8 +193,14 @@ impl Client {
     }
 }
 
+fn not_allowed() -> Outcome {
+    Outcome::failure(Verdict::Rejected, "host_not_allowed", Private.to_string())
+}
+
 fn no_reply(error: reqwest::Error) -> Outcome {
-    if error.is_builder() {
+    if anyhow::Chain::new(&error).any(|cause| cause.is::<Private>()) {
+        return not_allowed();
+    } else if error.is_builder() {
         return Outcome::failure(Verdict::Rejected, "bad_request", describe(error));
     }
     let code = if error.is_timeout() { "timeout" } else { "network_error" };

@@ -1,5 +1,5 @@
-//! Which URLs may be contacted. A Web Push endpoint comes from an end user, who could otherwise
-//! point the sender at any server that it can reach.
+//! Which URLs may be contacted. A Web Push endpoint or a chat webhook comes from an end user, who could
+//! otherwise point the sender at any server that it can reach.
 
 use anyhow::{Context, Result};
 use reqwest::Url;
@@ -31,8 +31,14 @@ impl AllowedHosts {
     }
 }
 
+/// An http or https URL, with no user name or password.
+pub fn web_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    (matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()).then_some(url)
+}
+
 pub fn https_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.username().is_empty() && url.password().is_none())
+    web_url(text).filter(|url| url.scheme() == "https")
 }
 
 /// A provider's `endpoint`, or its default.

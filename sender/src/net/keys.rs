@@ -58,6 +58,14 @@ pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     URL_SAFE_NO_PAD.decode(digits.replace(|c: char| c.is_whitespace() || c == '=', "")).ok()
 }
 
+/// A token for an Authorization header, with or without the word that goes before it.
+pub fn api_key(name: &str, text: &str) -> Result<String> {
+    let key = text.strip_prefix("Bearer ").unwrap_or(text).trim().trim_matches(['"', '\'']);
+    let is_one_word = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(is_one_word, "{name} must be the key alone, on one line: copy it again");
+    Ok(key.to_owned())
+}
+
 /// A short name for a credential that gives nothing of it away.
 pub fn fingerprint(parts: &[&str]) -> String {
     URL_SAFE_NO_PAD.encode(&openssl::sha::sha256(parts.join("\n").as_bytes())[..12])

@@ -5,5 +5,7 @@ pub mod encrypt;
 pub mod guard;
 pub mod jwt;
 pub mod keys;
+pub mod private;
 pub mod reply;
+pub mod signature;
 pub mod token;

@@ -16,7 +16,16 @@ pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: String,
+    pub ending: Ending,
     pub(super) connection: Weak<Connection>,
+}
+
+/// How much of the body was read.
+pub enum Ending {
+    Whole,
+    TooLarge,
+    /// With the outcome that this would be, for one who needs the body.
+    Broken(Box<Outcome>),
 }
 
 impl Reply {
@@ -36,6 +45,26 @@ impl Reply {
 
     pub fn sent(&self, message_id: Option<&str>) -> Outcome {
         Outcome { message_id: message_id.map(str::to_owned), error: None, ..self.failure(Verdict::Sent, "") }
+    }
+
+    /// For a service that answers with an id, without which no receipt could find the message. It may have
+    /// gone out all the same, so it is not sent again.
+    pub fn sent_as(&self, message_id: Option<&str>) -> Outcome {
+        match message_id.filter(|id| !id.is_empty()) {
+            Some(id) => Outcome { response: Some(self.status.to_string()), ..self.sent(Some(id)) },
+            None => self.failure(Verdict::Rejected, "no_message_id"),
+        }
+    }
+
+    /// To be tried again by its policy, or later if the reply asks.
+    pub fn retry(&self) -> Outcome {
+        let (error, health) = match self.status {
+            429 => ("rate_limited", Health::Down),
+            300..=399 => ("redirected", Health::Up),
+            400..=499 if self.status != 408 => ("refused", Health::Up),
+            _ => ("unavailable", Health::Down),
+        };
+        Outcome { retry_after: self.retry_after(), health, ..self.failure(Verdict::Retry, error) }
     }
 
     pub fn failure(&self, verdict: Verdict, error: &'static str) -> Outcome {
@@ -58,11 +87,7 @@ impl Reply {
             413 => self.failure(Verdict::Rejected, "payload_too_large"),
             429 => self.throttled(),
             400..=499 if self.status != 408 => self.failure(Verdict::Rejected, "bad_request"),
-            _ => Outcome {
-                retry_after: self.retry_after(),
-                health: Health::Down,
-                ..self.failure(Verdict::Retry, "unavailable")
-            },
+            _ => self.retry(),
         }
     }
 

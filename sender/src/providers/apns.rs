@@ -8,14 +8,13 @@ use a2::request::payload::{APS, APSSound};
 use a2::{CollapseId, DefaultNotificationBuilder, NotificationBuilder, NotificationOptions, PushType};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use openssl::pkey::{PKey, Private};
 use reqwest::Url;
 use reqwest::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Provider, payload};
+use super::{Provider, Sending, payload};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Health, Notification, Outcome, Priority, Verdict};
 use crate::net::client::Client;
@@ -135,7 +134,7 @@ impl Apns {
 }
 
 impl Provider for Apns {
-    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
         Box::pin(self.attempt(delivery))
     }
 

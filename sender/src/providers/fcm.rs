@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use openssl::pkey::{PKey, Private};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::payload::{self, object, text};
-use super::{Provider, apns};
+use super::{Provider, Sending, apns};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Health, Outcome, Priority, Verdict, redact};
 use crate::net::client::Client;
@@ -129,7 +128,7 @@ impl Fcm {
 }
 
 impl Provider for Fcm {
-    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
         Box::pin(self.attempt(delivery))
     }
 

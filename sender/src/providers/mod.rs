@@ -1,32 +1,58 @@
 //! The services. Each builds a request from a [`Delivery`], and maps the reply to an [`Outcome`].
 
 mod apns;
+mod bridge;
+mod call;
+mod chat;
+mod discord;
+mod email;
+mod email_webhook;
+mod expo;
 mod fcm;
 mod payload;
+mod sendgrid;
+mod slack;
+mod smtp;
+mod twilio;
 mod web_push;
+mod webhook;
 
 use anyhow::{Result, bail};
 use futures_util::future::BoxFuture;
 
-use crate::config::ProviderConfig;
+use crate::config::{Config, ProviderConfig};
 use crate::model::{Delivery, Outcome};
 pub use web_push::vapid_subject;
 
+/// One attempt. Both sides are outcomes: `Err` is only a way to return one early.
+pub type Sending<'a> = BoxFuture<'a, Result<Outcome, Outcome>>;
+
 pub trait Provider: Send + Sync {
-    /// One attempt. Both sides are outcomes: `Err` is only a way to return one early.
-    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>>;
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a>;
 
     /// Names the key and the app that it sends as, so that SQL can tell whose successes count as evidence.
-    fn credential(&self) -> String;
+    fn credential(&self) -> String {
+        String::new()
+    }
 }
 
-pub fn build(config: &ProviderConfig) -> Result<Box<dyn Provider>> {
+pub fn build(config: &ProviderConfig, whole: &Config) -> Result<Box<dyn Provider>> {
     Ok(match config.kind() {
         "web-push" => Box::new(web_push::WebPush::new(config)?),
         "apns" => Box::new(apns::Apns::new(config)?),
         "fcm" => Box::new(fcm::Fcm::new(config)?),
+        "expo" => Box::new(expo::Expo::new(config)?),
+        "smtp" => Box::new(smtp::Smtp::new(config)?),
+        "sendgrid" => Box::new(sendgrid::SendGrid::new(config)?),
+        "email-webhook" => Box::new(email_webhook::EmailWebhook::new(config)?),
+        "twilio" => Box::new(twilio::Twilio::new(config)?),
+        "slack" => Box::new(slack::Slack::new(config)?),
+        "discord" => Box::new(discord::Discord::new(config)?),
+        "webhook" if config.is_for_calls() => Box::new(webhook::Webhook::new(config, whole)?),
+        "bridge" if config.is_for_calls() => Box::new(bridge::Bridge::new(config, whole)?),
         _ => bail!(
-            r#"unknown provider: use web-push, apns or fcm, alone or with a name, as in [providers."apns:sandbox"]"#
+            "unknown provider: use web-push, apns, fcm, expo, smtp, sendgrid, email-webhook, twilio, slack or discord, \
+             alone or with a name, as in [providers.\"apns:sandbox\"]"
         ),
     })
 }

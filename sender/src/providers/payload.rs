@@ -1,4 +1,4 @@
-//! What the three push services' messages have in common.
+//! What the services' messages have in common.
 
 use std::borrow::Cow;
 
@@ -8,6 +8,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Map, Value};
 
 use crate::model::{Notification, Outcome, Verdict};
+use crate::net::guard::web_url;
 
 /// The JSON that `build` makes of the title and body, shortened if need be until it fits in
 /// `max_bytes`. The longer of the two gives way first.
@@ -48,6 +49,25 @@ fn shorten(text: &str, bytes: usize) -> Cow<'_, str> {
         return text.into();
     }
     format!("{}{ELLIPSIS}", &text[..text.floor_char_boundary(bytes)]).into()
+}
+
+/// The url, if it leads anywhere outside the app.
+pub fn link(notification: &Notification) -> Option<String> {
+    notification.url.as_deref().and_then(web_url).map(String::from)
+}
+
+/// The title, the body and the link, a line each, in `max_units` of UTF-16. The text passes through `escape`,
+/// and is what gives way: half a link is of no use.
+pub fn lines(notification: &Notification, max_units: usize, escape: impl Fn(&str) -> String) -> String {
+    let link = link(notification)
+        .filter(|link| link.len() < max_units / 2)
+        .map(|link| format!("\n{link}"))
+        .unwrap_or_default();
+    let text = [&notification.title, &notification.body].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n");
+    let within = |bytes: usize| escape(&shorten(&text, bytes)) + &link;
+    let ends: Vec<usize> = text.char_indices().map(|(at, _)| at).chain([text.len()]).take(max_units + 1).collect();
+    let fitting = ends.partition_point(|bytes| within(*bytes).encode_utf16().count() <= max_units);
+    within(ends[fitting.saturating_sub(1)])
 }
 
 /// What an app receives beside the alert: the caller's data, the id, the url, and `extras`. A key
@@ -117,6 +137,10 @@ pub fn with_raw_headers(
     headers
 }
 
+pub fn set_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
+    request.header("content-type", "application/json").body(body.to_string())
+}
+
 pub fn set_headers(request: RequestBuilder, headers: &Headers) -> RequestBuilder {
     headers.iter().fold(request, |request, (name, value)| request.header(&**name, &**value))
 }
@@ -167,6 +191,25 @@ mod tests {
                 assert!(title.starts_with(message[0].as_str().unwrap().trim_end_matches('…')));
                 assert!(body.starts_with(message[1].as_str().unwrap().trim_end_matches('…')));
             }
+        }
+    }
+
+    #[test]
+    fn lines_fit_once_escaped_and_keep_their_link_whole() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let body: String =
+                (0..random.usize(..150)).map(|_| random.choice(['a', '語', '🔔', '<']).unwrap()).collect();
+            let (title, url) = (Some("Hi".to_owned()), Some("https://shop.example/7".to_owned()));
+            let notification = Notification { title, body: Some(body.clone()), url, ..Notification::default() };
+            let (limit, escape) = (random.usize(50..300), |text: &str| text.replace('<', "&lt;"));
+
+            let (text, whole) =
+                (lines(&notification, limit, escape), format!("Hi\n{}\nhttps://shop.example/7", escape(&body)));
+
+            let units = text.encode_utf16().count();
+            assert!(units <= limit && text.ends_with("\nhttps://shop.example/7"));
+            assert!(if whole.encode_utf16().count() <= limit { text == whole } else { units + 16 > limit }, "{text}");
         }
     }
 

@@ -8,15 +8,14 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use reqwest::Url;
 use reqwest::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_json::Value;
 use web_push::{PartialVapidSignatureBuilder, SubscriptionInfo, VapidSignatureBuilder};
 
-use super::Provider;
 use super::payload::{self, Headers, members, text};
+use super::{Provider, Sending};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Notification, Outcome, Priority, Verdict};
 use crate::net::client::{Client, MAX_ORIGINS};
@@ -134,7 +133,7 @@ impl WebPush {
 }
 
 impl Provider for WebPush {
-    fn send<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<Outcome, Outcome>> {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
         Box::pin(self.attempt(delivery))
     }
 

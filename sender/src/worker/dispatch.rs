@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::hosts::{Gate, Host, Hosts, Room, Slot};
 use super::metrics::{Meter, Metrics};
-use crate::config::ProviderConfig;
+use crate::config::{Config, ProviderConfig};
 use crate::model::{Delivery, Health, Outcome, Priority, Report, Verdict};
 use crate::providers::{self, Provider};
 
@@ -32,7 +33,8 @@ pub struct Stop {
 
 pub struct Dispatcher {
     pub key: Arc<str>,
-    pub retry_policy: String,
+    pub is_for_calls: bool,
+    pub registration: Option<Value>,
     provider: Box<dyn Provider>,
     credential: Arc<str>,
     meter: Meter,
@@ -52,12 +54,14 @@ struct Turn<'a> {
 }
 
 impl Dispatcher {
-    pub fn new(config: &ProviderConfig, visibility_timeout: Duration, metrics: &Metrics) -> Result<Self> {
-        let provider = providers::build(config)?;
+    pub fn new(config: &ProviderConfig, whole: &Config, metrics: &Metrics) -> Result<Self> {
+        let provider = providers::build(config, whole)?;
+        let visibility_timeout = whole.queue.visibility_timeout;
         let slack = visibility_timeout - config.timeout;
         Ok(Self {
             key: config.key.as_str().into(),
-            retry_policy: config.retry_policy.clone(),
+            is_for_calls: config.is_for_calls(),
+            registration: config.registration.clone(),
             credential: provider.credential().into(),
             provider,
             meter: metrics.meter(&config.key),

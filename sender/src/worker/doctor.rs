@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::bell;
+use super::{NO_PROVIDER, bell};
 use crate::api::{Finding, Severity};
-use crate::config::Config;
+use crate::config::{Config, ProviderConfig};
 use crate::db::{Db, Refusal, Target};
 use crate::providers;
 
@@ -21,12 +21,16 @@ pub async fn doctor(path: &Path) -> Vec<Finding> {
         None => fine("config", format!("{} is valid", path.display())),
         Some(_) => fault("config", Severity::Warn, "this is a dry run", "Remove dry_run to send to everybody."),
     }];
-    findings.extend(config.providers.iter().map(|provider| {
-        match providers::build(provider).with_context(|| format!("providers.{}", provider.key)) {
-            Ok(_) => fine("keys", format!("the key and settings of {} load", provider.key)),
-            Err(error) => failed("keys", &error),
+    findings.extend(config.providers.iter().filter_map(|provider| {
+        match providers::build(provider, &config).with_context(|| format!("providers.{}", provider.key)) {
+            Ok(_) if provider.is_for_calls() => None,
+            Ok(_) => Some(fine("keys", format!("the key and settings of {} load", provider.key))),
+            Err(error) => Some(failed("keys", &error)),
         }
     }));
+    if config.providers.iter().all(ProviderConfig::is_for_calls) {
+        findings.push(fault("config", Severity::Warn, NO_PROVIDER, "Add a table such as [providers.web-push]."));
+    }
     if let Err(error) = check_database(&config, &mut findings).await {
         let fix = "Check that Postgres is up, takes writes and has connections to spare, and that database_url has its host and port.";
         let is_away = !error.is::<Refusal>() && error.to_string().starts_with("cannot connect");
@@ -51,7 +55,8 @@ async fn check_database(config: &Config, findings: &mut Vec<Finding>) -> Result<
     });
 
     for provider in &config.providers {
-        let checked = db.check_retry_policy(&provider.retry_policy).await;
+        let Some(policy) = &provider.retry_policy else { continue };
+        let checked = db.check_retry_policy(policy).await;
         findings.extend(
             checked.with_context(|| format!("providers.{}", provider.key)).err().map(|error| failed("config", &error)),
         );

@@ -10,7 +10,7 @@ impl Connected {
     /// Calls `bp_notify`, makes one attempt at each of its deliveries, and records the outcomes.
     /// Whatever can be retried stays queued for [`Sender::run`](crate::Sender::run) or [`Sender::drain`](crate::Sender::drain).
     pub async fn send(&self, message: &Message) -> Result<Receipt> {
-        let dispatchers = &self.sender.dispatchers;
+        let dispatchers: Vec<_> = self.sender.messengers().collect();
         let keys: Vec<&str> = dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
         let (notified, claims) = self.db.notify_and_claim(message, &keys, &self.sender.terms).await?;
 

@@ -57,6 +57,7 @@ impl<'a> Lane<'a> {
         let mut sleeper = bell.sleeper(&dispatcher.key);
         let mut trouble = Trouble::new(format!("cannot claim for {}", dispatcher.key));
 
+        stop.run_until_cancelled(shift.calls.subscribe().wait_for(|calls| self.is_in_use(calls))).await;
         let mut rung = false;
         while !stop.is_cancelled() {
             let Some(room) = self.room() else {
@@ -96,7 +97,7 @@ impl<'a> Lane<'a> {
     /// Claims until nothing is due, or until what is due cannot be sent.
     pub async fn drain(mut self) -> Result<()> {
         let shift = self.shift;
-        while !shift.stop.starting.is_cancelled() {
+        while !shift.stop.starting.is_cancelled() && self.is_in_use(&shift.calls.borrow()) {
             // An outcome can make more work due, so only a claim made after the last of them is proof.
             let was_settled = shift.sends.is_empty() && shift.reporter.unsaved() == 0;
             if was_settled {
@@ -126,6 +127,11 @@ impl<'a> Lane<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A database with no webhook or bridge is not polled for them.
+    fn is_in_use(&self, calls: &[String]) -> bool {
+        !self.dispatcher.is_for_calls || calls.iter().any(|key| *key == *self.dispatcher.key)
     }
 
     fn room(&self) -> Option<Room> {

@@ -38,6 +38,7 @@ use trouble::Trouble;
 
 /// How often a running sender checks that the database has not been upgraded beyond it.
 const CHECK_VERSION_EVERY: Duration = Duration::from_secs(5);
+const NO_PROVIDER: &str = "the config has no provider, so only the inbox, webhooks and bridges are served";
 const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
 /// A config whose keys and URLs have all been parsed. Nothing has been contacted yet.
@@ -71,7 +72,7 @@ impl Sender {
         let listen_target = config.listen_url.as_deref().map(Target::parse).transpose().context("listen_url")?;
         let metrics = Arc::new(Metrics::new()?);
         let dispatchers = config.providers.iter().map(|provider| {
-            Dispatcher::new(provider, config.queue.visibility_timeout, &metrics)
+            Dispatcher::new(provider, config, &metrics)
                 .map(Arc::new)
                 .with_context(|| format!("providers.{}", provider.key))
         });
@@ -87,7 +88,7 @@ impl Sender {
         })
     }
 
-    /// Connects for [`Connected::send`]. A provider keeps the retry policy that the workers gave it.
+    /// Connects for [`Connected::send`]. A provider keeps the retry policy and the rank that the workers gave it.
     pub async fn connect(&self) -> Result<Connected> {
         self.connect_as(Role::Inline).await
     }
@@ -105,16 +106,21 @@ impl Sender {
         }
     }
 
+    /// The providers that send to users.
+    fn messengers(&self) -> impl Iterator<Item = &Arc<Dispatcher>> {
+        self.dispatchers.iter().filter(|dispatcher| !dispatcher.is_for_calls)
+    }
+
     async fn connect_as(&self, role: Role) -> Result<Connected> {
         let db = Db::open(&self.target, self.schema.as_deref()).await?;
         for dispatcher in &self.dispatchers {
-            let added =
-                db.add_provider(&dispatcher.key, (role == Role::Worker).then_some(&dispatcher.retry_policy)).await;
+            let Some(options) = &dispatcher.registration else { continue };
+            let added = db.add_provider(&dispatcher.key, (role == Role::Worker).then_some(options)).await;
             added.with_context(|| format!("providers.{}", dispatcher.key))?;
         }
         if let Some(users) = &self.terms.only_users {
             tracing::warn!(
-                "dry run: pushes are recorded as skipped, except for only_users (which lists {})",
+                "dry run: deliveries are recorded as skipped, except for only_users (which lists {})",
                 users.len()
             );
         }
@@ -147,10 +153,13 @@ impl Connected {
         let keys: Vec<&str> = self.sender.dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
         let (bell, _listening) =
             Bell::listen(&self.db, &self.sender.listen_target, &[&keys[..], &[tick::BELL]].concat());
-        tracing::info!("sending for {}", keys.join(", "));
+        match self.sender.messengers().map(|dispatcher| &*dispatcher.key).collect::<Vec<_>>().join(", ").as_str() {
+            "" => tracing::warn!("{NO_PROVIDER}"),
+            keys => tracing::info!("sending for {keys}"),
+        }
 
         let lanes = join_all(shift.lanes().map(|lane| lane.run(&bell)));
-        let ticks = tick::keep_ticking(&self.db, &bell, self.sender.queue.poll_interval);
+        let ticks = tick::keep_ticking(&shift, &bell);
         let stop = &shift.stop.starting;
         let outgrown = async {
             let _stopping = stop.drop_guard_ref();
@@ -173,7 +182,7 @@ impl Connected {
     async fn drain(&self, stop: &CancellationToken, progress: Option<impl Fn(Totals, u64)>) -> Result<Totals> {
         let shift = Shift::start(self, stop);
         let work = async {
-            let tick = async || stop.run_until_cancelled(tick::catch_up(&self.db)).await.unwrap_or(Ok(false));
+            let tick = async || stop.run_until_cancelled(tick::catch_up(&shift)).await.unwrap_or(Ok(false));
             tick().await?;
             loop {
                 join_all(shift.lanes().map(Lane::drain)).await.into_iter().collect::<Result<()>>()?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -22,6 +23,8 @@ pub struct Shift<'a> {
     pub reporter: Reporter,
     pub sends: TaskTracker,
     pub stop: Arc<Stop>,
+    /// The providers for calls that are in use, as the last tick found.
+    pub calls: watch::Sender<Vec<String>>,
     _reporting: AbortOnDropHandle<()>,
 }
 
@@ -36,6 +39,7 @@ impl<'a> Shift<'a> {
             reporter,
             sends,
             _reporting,
+            calls: watch::Sender::default(),
             stop: Arc::new(Stop { starting: stop.child_token(), waiting: CancellationToken::new() }),
         }
     }

@@ -1,13 +1,19 @@
-//! Strict stand-ins for Web Push, APNs and FCM, over real TLS and HTTP/2 on loopback.
+//! Strict stand-ins for the services, over real TLS and HTTP/2 on loopback.
 //!
 //! Each checks a request as its service documents, and shares no code with the sender. They show that
 //! the sender agrees with that documentation, which is not the same as having reached a real device.
 
 mod apns;
+mod app;
+mod chat;
 mod crypto;
+mod expo;
 mod fcm;
+mod sendgrid;
 mod server;
 mod service;
+mod smtp;
+mod twilio;
 mod web_push;
 
 use std::path::Path;
@@ -17,9 +23,14 @@ use toml::{Table, toml};
 
 pub use apns::Apns;
 pub use crypto::{KEYS, base64url, decrypt, new_p256_key, public_point};
+pub use expo::Expo;
 pub use fcm::Fcm;
 pub use service::{Device, Fate, Reply, Request, Service};
+pub use smtp::MailServer;
+pub use twilio::Twilio;
 pub use web_push::WebPush;
+
+pub const EMAIL_WEBHOOK_SECRET: &str = "whsec_c2FuZGJveC1lbWFpbC13ZWJob29rLXNlY3JldA==";
 
 pub struct Sandbox {
     pub web_push: Service<WebPush>,
@@ -27,6 +38,12 @@ pub struct Sandbox {
     pub other_web_push: Service<WebPush>,
     pub apns: Service<Apns>,
     pub fcm: Service<Fcm>,
+    pub expo: Service<Expo>,
+    pub sendgrid: Service<sendgrid::SendGrid>,
+    pub twilio: Service<Twilio>,
+    pub slack: Service<chat::Slack>,
+    pub discord: Service<chat::Discord>,
+    pub app: Service<app::App>,
     _runtime: Runtime,
 }
 
@@ -38,13 +55,43 @@ impl Default for Sandbox {
             other_web_push: Service::start(&runtime),
             apns: Service::start(&runtime),
             fcm: Service::start(&runtime),
+            expo: Service::start(&runtime),
+            sendgrid: Service::start(&runtime),
+            twilio: Service::start(&runtime),
+            slack: Service::start(&runtime),
+            discord: Service::start(&runtime),
+            app: Service::start(&runtime),
             _runtime: runtime,
         }
     }
 }
 
 impl Sandbox {
-    /// Writes the keys that these services accept, and returns a config that uses them.
+    /// The table for a provider that [`Self::write_keys`] leaves out.
+    pub fn provider(&self, kind: &str) -> Table {
+        let from = format!("Shop <{}>", sendgrid::FROM);
+        let mut table = match kind {
+            "expo" => toml! { endpoint = (self.expo.url()) access_token = (expo::ACCESS_TOKEN) },
+            "sendgrid" => toml! { endpoint = (self.sendgrid.url()) api_key = (sendgrid::API_KEY) from = from },
+            "email-webhook" => {
+                toml! { url = (self.app.endpoint("/email").token) secret = EMAIL_WEBHOOK_SECRET from = from }
+            }
+            "twilio" => toml! {
+                endpoint = (self.twilio.url())
+                account_sid = (twilio::ACCOUNT)
+                auth_token = (twilio::AUTH_TOKEN)
+                from = (twilio::FROM)
+            },
+            "slack" => toml! { allowed_hosts = [(self.slack.host())] },
+            "discord" => toml! { allowed_hosts = [(self.discord.host())] },
+            "webhook" | "bridge" => Table::new(),
+            _ => panic!("the sandbox has no {kind}"),
+        };
+        table.insert("ca_file".to_owned(), "ca.pem".into());
+        table
+    }
+
+    /// Writes the keys that Web Push, APNs and FCM accept, and returns a config that uses them.
     pub fn write_keys(&self, directory: &Path) -> Table {
         for (name, contents) in [
             ("ca.pem", KEYS.certificate.to_pem().unwrap()),

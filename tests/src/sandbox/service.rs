@@ -79,6 +79,15 @@ impl Request {
         self.headers.get(name).map_or("", String::as_str)
     }
 
+    /// Its body, if it is a POST of JSON.
+    pub(super) fn json(&self) -> Result<Value, Reply> {
+        server::require(
+            self.method == "POST" && self.header("content-type") == "application/json",
+            Reply::new(415, ""),
+        )?;
+        serde_json::from_slice(&self.body).map_err(|_| Reply::new(400, "not JSON"))
+    }
+
     /// The secret part of its authorization.
     pub fn credential(&self) -> &str {
         self.header("authorization").split([' ', '=', ',']).max_by_key(|part| part.len()).unwrap()
@@ -209,7 +218,7 @@ impl<R: Rules> Service<R> {
     }
 }
 
-/// A browser or phone that a service knows.
+/// A browser, phone, mailbox or endpoint that a service knows.
 #[derive(Clone)]
 pub struct Device {
     pub provider: &'static str,

@@ -1,0 +1,113 @@
+//! Keeps calls to webhooks and bridges out of the sender's own network. Their URLs come from the
+//! database, whose admins need not be trusted with all that the sender can reach.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::LazyLock;
+use std::{error, fmt};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use reqwest::Url;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+use super::guard::web_url;
+
+/// From IANA's registries of special-purpose addresses. In IPv6 they are all but 2000::/3, and its tunnels.
+static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 198.18.0.0/15 \
+     224.0.0.0/3 ::/3 2001::/32 2002::/16 4000::/2 8000::/1"
+        .split(' ')
+        .map(|range| range.parse().expect("each is a range"))
+        .collect()
+});
+
+fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        // NAT64, which leads to the IPv4 address at its end.
+        IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into())
+        }
+        address => !NOT_PUBLIC.iter().any(|range| range.contains(&address)),
+    }
+}
+
+#[derive(Debug)]
+pub struct Private;
+
+impl fmt::Display for Private {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("its host has a private address: if you trust it, add it to allowed_private_hosts")
+    }
+}
+
+impl error::Error for Private {}
+
+/// The config's `allowed_private_hosts`. An entry without a port is for every port.
+pub struct PrivateHosts(Vec<(String, Option<u16>)>);
+
+impl PrivateHosts {
+    pub fn parse(entries: &[String]) -> Result<Self> {
+        let parse_entry = |entry: &str| {
+            let name = entry.split_once("://").map_or(entry, |(_, name)| name).trim_end_matches('/');
+            let url = web_url(&format!("http://{name}")).filter(|_| !name.contains(['/', '*', '?', '#']))?;
+            Some((url.host_str()?.to_owned(), url.port().or(name.ends_with(":80").then_some(80))))
+        };
+        let entries = entries.iter().zip(1..).map(|(entry, position)| {
+            parse_entry(entry).with_context(|| format!("entry {position} must be a host or host:port, with no path"))
+        });
+        entries.collect::<Result<_>>().map(Self)
+    }
+
+    /// The resolver that a connection to `url` needs, if any. An address in the URL itself is judged here.
+    pub fn resolver_for(&self, url: &Url) -> Result<Option<PublicOnly>, Private> {
+        let host = url.host_str().unwrap_or_default();
+        let on_its_port = |port: &Option<u16>| port.is_none() || *port == url.port_or_known_default();
+        if self.0.iter().any(|(allowed, port)| allowed == host && on_its_port(port)) {
+            return Ok(None);
+        }
+        match host.trim_matches(['[', ']']).parse() {
+            Ok(address) => is_public(address).then_some(None).ok_or(Private),
+            Err(_) => Ok(Some(PublicOnly(host.to_owned()))),
+        }
+    }
+}
+
+/// Judges the very addresses that are then dialled, so a name cannot change in between. Any name but its own is a proxy's.
+pub struct PublicOnly(String);
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        let is_guarded = name.as_str() == self.0;
+        Box::pin(async move {
+            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            if is_guarded && !found.iter().all(|address| is_public(address.ip())) {
+                return Err(Private.into());
+            }
+            Ok(Box::new(found.into_iter()) as Addrs)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_in_a_url_is_judged_in_any_spelling_and_an_entry_allows_only_its_host_and_port() {
+        let allowed = PrivateHosts::parse(&["10.0.0.7".into(), "http://10.0.0.8:80/".into()]).unwrap();
+        let admits = |host: &str| allowed.resolver_for(&web_url(&format!("http://{host}/")).unwrap()).is_ok();
+        for host in
+            "127.1 2130706433 0x7f.0.0.1 0.0.0.0 10.0.0.9 10.0.0.8:81 172.31.0.1 192.168.1.1 169.254.1.1 100.64.0.1 \
+                     [::1] [::] [::ffff:10.0.0.1] [fd00::1] [fe80::1] [64:ff9b::10.0.0.1] [2002:a00:1::]"
+                .split(' ')
+        {
+            assert!(!admits(host), "{host}");
+        }
+        for host in
+            "10.0.0.7:3000 10.0.0.8 172.32.0.1 203.0.113.1 [2001:db8::1] [::ffff:203.0.113.1] [64:ff9b::203.0.113.1]"
+                .split(' ')
+        {
+            assert!(admits(host), "{host}");
+        }
+    }
+}

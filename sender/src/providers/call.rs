@@ -1,0 +1,38 @@
+//! What calls to webhooks and to bridges share: a signed POST to a URL from the database.
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::config::{Config, ProviderConfig};
+use crate::model::{Delivery, Outcome, Verdict};
+use crate::net::client::Client;
+use crate::net::guard::web_url;
+use crate::net::private::PrivateHosts;
+use crate::net::reply::Reply;
+use crate::net::signature::{Secret, signed};
+
+/// A call's token.
+#[derive(Deserialize)]
+struct Target {
+    url: String,
+    secrets: Vec<String>,
+}
+
+pub fn client(config: &ProviderConfig, whole: &Config) -> Result<Client> {
+    if let Some(key) = config.settings::<toml::Table>()?.keys().next() {
+        bail!("unknown key `{key}`: it takes only what every provider does, and its URLs and secrets are set in SQL");
+    }
+    let allowed = PrivateHosts::parse(&whole.allowed_private_hosts).context("allowed_private_hosts")?;
+    Ok(Client::new(config)?.only_public_or(allowed))
+}
+
+pub async fn post(client: &Client, delivery: &Delivery) -> Result<Reply, Outcome> {
+    let unusable = || Outcome::failure(Verdict::Rejected, "bad_request", "its URL is not a valid one");
+    let target: Target = serde_json::from_str(&delivery.token).map_err(|_| unusable())?;
+    let url = web_url(&target.url).ok_or_else(unusable)?;
+    let secrets: Vec<Secret> = target.secrets.iter().flat_map(|secret| Secret::parse(secret)).collect();
+    let body = Bytes::from(json!(delivery.notification.data).to_string());
+    client.post(&url, |request| signed(request, &delivery.notification.options.reference, &secrets, &body)).await
+}

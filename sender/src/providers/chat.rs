@@ -1,0 +1,53 @@
+//! What Slack and Discord share. A user's token is a webhook's URL, and we have no credential of our own.
+
+use anyhow::{Context, Result};
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::payload;
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Health, Outcome, Verdict};
+use crate::net::client::Client;
+use crate::net::guard::AllowedHosts;
+use crate::net::reply::Reply;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    #[serde(default)]
+    allowed_hosts: Vec<String>,
+}
+
+pub struct Chat {
+    client: Client,
+    allowed: AllowedHosts,
+}
+
+impl Chat {
+    pub fn new(config: &ProviderConfig, own_hosts: &[&str]) -> Result<Self> {
+        let settings: Settings = config.settings()?;
+        let hosts = settings.allowed_hosts.iter().map(String::as_str).chain(own_hosts.iter().copied());
+        Ok(Self { client: Client::new(config)?, allowed: AllowedHosts::parse(hosts).context("allowed_hosts")? })
+    }
+
+    pub fn url(&self, delivery: &Delivery) -> Result<Url, Outcome> {
+        let detail = "this host is not the service's own: if you trust it, add it to allowed_hosts";
+        self.allowed
+            .admit(&delivery.token)
+            .ok_or_else(|| Outcome::failure(Verdict::Rejected, "host_not_allowed", detail))
+    }
+
+    pub async fn post(&self, url: &Url, message: &Value) -> Result<Reply, Outcome> {
+        self.client.post(url, |request| payload::set_json(request, message)).await
+    }
+}
+
+/// A refusal or a limit is one webhook's, and must not hold up the others.
+pub fn failure(reply: &Reply) -> Outcome {
+    match reply.status {
+        401 | 403 => reply.failure(Verdict::Rejected, "forbidden"),
+        429 => Outcome { health: Health::Up, ..reply.throttled() },
+        _ => reply.failure_by_status(),
+    }
+}

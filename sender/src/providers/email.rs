@@ -1,0 +1,65 @@
+//! An email, whichever provider carries it.
+
+use anyhow::{Context, Result};
+use lettre::Address;
+use lettre::message::Mailbox;
+
+use super::payload;
+use crate::model::{Delivery, Outcome, Verdict};
+
+/// A subject without spaces cannot be folded, and a line has room for 998 bytes.
+const MAX_SUBJECT_CHARACTERS: usize = 250;
+const MAX_UNSUBSCRIBE_BYTES: usize = 900;
+
+pub struct Email<'a> {
+    pub to: Address,
+    pub reply_to: Option<Address>,
+    /// The same on every attempt, so that a mailbox can drop a repeat. It has no angle brackets.
+    pub id: String,
+    pub subject: String,
+    pub text: String,
+    pub html: Option<&'a str>,
+    pub headers: Vec<(&'static str, String)>,
+}
+
+/// A provider's `from`.
+pub fn sender(from: &str) -> Result<Mailbox> {
+    from.parse().ok().context(r#"from must be an address, alone or as in 'Shop <hello@shop.example>', with a name that has a comma in "quotes""#)
+}
+
+impl<'a> Email<'a> {
+    pub fn of(delivery: &'a Delivery, from: &Mailbox) -> Result<Self, Outcome> {
+        let notification = &delivery.notification;
+        let (options, title) = (&notification.options.email, notification.title.as_deref().unwrap_or_default());
+        let address = |text: &str, error| {
+            text.trim().parse().map_err(|_| Outcome::failure(Verdict::Rejected, error, "an address is not a valid one"))
+        };
+        let words: Vec<&str> =
+            title.split(|letter: char| letter.is_control() || letter == ' ').filter(|word| !word.is_empty()).collect();
+        let link = payload::link(notification).map(|link| format!("\n\n{link}")).unwrap_or_default();
+        Ok(Self {
+            to: address(&delivery.token, "invalid_address")?,
+            reply_to: options.reply_to.as_deref().map(|text| address(text, "bad_request")).transpose()?,
+            id: format!("{}@{}", notification.options.reference, from.email.domain()),
+            subject: words.join(" ").chars().take(MAX_SUBJECT_CHARACTERS).collect(),
+            text: format!("{}{link}", notification.body.as_deref().unwrap_or(title)),
+            html: options.html.as_deref(),
+            headers: options.unsubscribe_url.as_deref().map(unsubscribe_headers).transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+/// RFC 2369, and for https the one click of RFC 8058. A type's template may have made the URL of anything.
+fn unsubscribe_headers(url: &str) -> Result<Vec<(&'static str, String)>, Outcome> {
+    let is_plain = url.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte));
+    if !is_plain || url.len() > MAX_UNSUBSCRIBE_BYTES {
+        return Err(Outcome::failure(
+            Verdict::Rejected,
+            "bad_request",
+            "unsubscribeUrl must be a URL of up to 900 bytes of ASCII",
+        ));
+    }
+    let one_click =
+        url.starts_with("https:").then(|| ("List-Unsubscribe-Post", "List-Unsubscribe=One-Click".to_owned()));
+    Ok([("List-Unsubscribe", format!("<{url}>"))].into_iter().chain(one_click).collect())
+}

@@ -1,0 +1,71 @@
+//! Email through the app's own endpoint, which is sent each message as signed JSON.
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use lettre::message::Mailbox;
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::email::{self, Email};
+use super::{Provider, Sending};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Outcome};
+use crate::net::client::Client;
+use crate::net::guard::web_url;
+use crate::net::signature::{Secret, signed};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    url: String,
+    secret: String,
+    from: String,
+}
+
+pub struct EmailWebhook {
+    client: Client,
+    url: Url,
+    secrets: [Secret; 1],
+    from: Mailbox,
+}
+
+impl EmailWebhook {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let settings: Settings = config.settings()?;
+        Ok(Self {
+            client: Client::new(config)?,
+            url: web_url(&settings.url).context("url must be an http or https URL, with no user name or password")?,
+            secrets: [Secret::parse(&settings.secret).context("secret")?],
+            from: email::sender(&settings.from)?,
+        })
+    }
+
+    async fn attempt(&self, delivery: &Delivery) -> Result<Outcome, Outcome> {
+        let (email, notification) = (Email::of(delivery, &self.from)?, &delivery.notification);
+        let message = json!({
+            "messageId": email.id,
+            "notificationId": notification.id,
+            "from": self.from.to_string(),
+            "to": email.to.to_string(),
+            "replyTo": email.reply_to.map(|address| address.to_string()),
+            "subject": email.subject,
+            "text": email.text,
+            "html": email.html,
+            "headers": Value::from_iter(email.headers),
+            "data": notification.data,
+        });
+        let (id, body) = (&notification.options.reference, Bytes::from(message.to_string()));
+        let reply = self.client.post(&self.url, |request| signed(request, id, &self.secrets, &body)).await?;
+        Ok(match reply.status {
+            200..=299 => reply.sent(Some(reply.json()["id"].as_str().unwrap_or(&email.id))),
+            _ => reply.retry(),
+        })
+    }
+}
+
+impl Provider for EmailWebhook {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
+        Box::pin(self.attempt(delivery))
+    }
+}

@@ -1,0 +1,87 @@
+//! Email by SendGrid's v3 Mail Send.
+
+use anyhow::Result;
+use lettre::message::Mailbox;
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::email::{self, Email};
+use super::payload::{self, members, object};
+use super::{Provider, Sending};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Outcome, Verdict};
+use crate::net::client::Client;
+use crate::net::reply::Reply;
+use crate::net::{guard, keys};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    api_key: String,
+    from: String,
+    endpoint: Option<String>,
+}
+
+pub struct SendGrid {
+    client: Client,
+    url: Url,
+    api_key: String,
+    from: Mailbox,
+}
+
+impl SendGrid {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        let settings: Settings = config.settings()?;
+        let base = guard::base_url(settings.endpoint.as_deref(), "https://api.sendgrid.com")?;
+        Ok(Self {
+            client: Client::new(config)?,
+            url: guard::join(&base, &["v3", "mail", "send"]),
+            api_key: keys::api_key("api_key", &settings.api_key)?,
+            from: email::sender(&settings.from)?,
+        })
+    }
+
+    fn message(&self, email: Email, reference: &str) -> Value {
+        let content = [("text/plain", Some(&*email.text)), ("text/html", email.html.filter(|html| !html.is_empty()))];
+        let content = content.into_iter().filter_map(|(kind, value)| Some(json!({ "type": kind, "value": value? })));
+        let headers = email.headers.into_iter().chain([("Message-ID", format!("<{}>", email.id))]);
+        Value::from(members([
+            ("personalizations", Some(json!([{ "to": [{ "email": email.to.to_string() }] }]))),
+            (
+                "from",
+                object([("email", Some(self.from.email.to_string().into())), ("name", payload::text(&self.from.name))]),
+            ),
+            ("reply_to", email.reply_to.map(|address| json!({ "email": address.to_string() }))),
+            ("subject", Some(email.subject.into())),
+            ("content", Some(content.collect())),
+            ("headers", Some(headers.collect())),
+            // It comes back in each event about the message.
+            ("custom_args", Some(json!({ "bellpush_id": reference }))),
+        ]))
+    }
+}
+
+impl Provider for SendGrid {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
+        Box::pin(async {
+            let message = self.message(Email::of(delivery, &self.from)?, &delivery.notification.options.reference);
+            let fill =
+                |request: reqwest::RequestBuilder| payload::set_json(request.bearer_auth(&self.api_key), &message);
+            Ok(outcome(&self.client.post(&self.url, fill).await?))
+        })
+    }
+
+    fn credential(&self) -> String {
+        keys::fingerprint(&[&self.api_key, self.from.email.as_ref()])
+    }
+}
+
+/// A 401 is also an account out of credits, and a 403 a `from` that is not verified: both wait to be mended.
+fn outcome(reply: &Reply) -> Outcome {
+    match reply.status {
+        200..=299 => reply.sent_as(reply.header("x-message-id")),
+        404 | 451 => reply.failure(Verdict::CredentialFault, "bad_credentials"),
+        _ => reply.failure_by_status(),
+    }
+}

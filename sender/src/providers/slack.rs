@@ -1,0 +1,52 @@
+//! Slack's incoming webhooks.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::chat::{self, Chat};
+use super::{Provider, Sending, payload};
+use crate::config::ProviderConfig;
+use crate::model::{Delivery, Outcome, Verdict};
+use crate::net::reply::Reply;
+
+/// What Slack advises. It splits or cuts more.
+const MAX_TEXT: usize = 4000;
+
+pub struct Slack(Chat);
+
+impl Slack {
+    pub fn new(config: &ProviderConfig) -> Result<Self> {
+        Chat::new(config, &["hooks.slack.com", "hooks.slack-gov.com"]).map(Self)
+    }
+}
+
+impl Provider for Slack {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
+        Box::pin(async {
+            // Every mention and every disguised link is written between angle brackets.
+            let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let text = payload::lines(&delivery.notification, MAX_TEXT, escape);
+            let message = json!({ "text": text, "mrkdwn": false, "link_names": false });
+            Ok(outcome(&self.0.post(&self.0.url(delivery)?, &message).await?))
+        })
+    }
+}
+
+fn outcome(reply: &Reply) -> Outcome {
+    match (reply.status, reply.body.trim()) {
+        (200..=299, _) => reply.sent(None),
+        (
+            400..=499,
+            "no_service"
+            | "no_service_id"
+            | "no_active_hooks"
+            | "no_team"
+            | "team_disabled"
+            | "invalid_token"
+            | "channel_not_found"
+            | "channel_is_archived"
+            | "user_not_found",
+        ) => reply.failure(Verdict::DeadToken, "unregistered"),
+        _ => chat::failure(reply),
+    }
+}

@@ -1,0 +1,31 @@
+//! Events, to the app's webhooks, by Standard Webhooks: only a 2xx is a success.
+
+use anyhow::Result;
+
+use super::{Provider, Sending, call};
+use crate::config::{Config, ProviderConfig};
+use crate::model::{Delivery, Outcome, Verdict};
+use crate::net::client::Client;
+use crate::net::reply::Reply;
+
+pub struct Webhook(Client);
+
+impl Webhook {
+    pub fn new(config: &ProviderConfig, whole: &Config) -> Result<Self> {
+        call::client(config, whole).map(Self)
+    }
+}
+
+impl Provider for Webhook {
+    fn send<'a>(&'a self, delivery: &'a Delivery) -> Sending<'a> {
+        Box::pin(async { Ok(outcome(&call::post(&self.0, delivery).await?)) })
+    }
+}
+
+fn outcome(reply: &Reply) -> Outcome {
+    match reply.status {
+        200..=299 => reply.sent(None),
+        410 => reply.failure(Verdict::DeadToken, "webhook_disabled"),
+        _ => reply.retry(),
+    }
+}

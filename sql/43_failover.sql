@@ -1,0 +1,64 @@
+-- Failover: a provider of email or SMS that is down hands its jobs to the next in rank.
+--
+-- New jobs still go to the primary, whose probes are how it is seen to recover. While it is down a job
+-- for bp_tick moves on, every second, what it has not claimed.
+
+-- Moves a job that the caller has taken, and returns whether there was a provider to move it to.
+CREATE OR REPLACE FUNCTION @extschema@._bp_hand_over(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    successor text;
+    moved bigint[];
+BEGIN
+    SELECT @extschema@._bp_next_provider(@extschema@._bp_channel_of(j.provider), n.options -> 'providers', j.provider) INTO successor
+    FROM @extschema@.bp_job j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id]) WHERE j.id = job_id;
+    IF successor IS NOT NULL THEN
+        UPDATE @extschema@.bp_job j SET provider = successor, run_at = clock_timestamp(), claim = NULL, claimed_at = NULL, reported = NULL
+        WHERE j.id = job_id RETURNING j.delivery_ids INTO moved;
+        UPDATE @extschema@.bp_delivery d SET provider = successor, faulted_at = NULL WHERE d.id = ANY (moved);
+    END IF;
+    RETURN successor IS NOT NULL;
+END
+$$;
+
+-- Fails over what these results show to be down. Their jobs are taken, and rescheduled unless out of attempts.
+CREATE OR REPLACE FUNCTION @extschema@._bp_fail_over(results @extschema@._bp_result[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    down record;
+BEGIN
+    FOR down IN
+        SELECT r.provider, 'failover-' || r.provider AS key, array_agg(r.job_id) AS job_ids FROM unnest(results) r
+        WHERE (r.outcome = 'credential_fault' OR r.outcome = 'retry' AND r.error IN ('unavailable', 'rate_limited', 'timeout', 'network_error'))
+          AND r.provider = ANY (ARRAY(SELECT p.key FROM @extschema@.bp_provider p WHERE p.failover))
+        GROUP BY r.provider
+    LOOP
+        PERFORM @extschema@._bp_hand_over(idle.id) FROM unnest(@extschema@._bp_take_idle(down.job_ids)) idle (id);
+        PERFORM @extschema@._bp_enqueue('failover', down.key, jsonb_build_object('provider', down.provider, 'at', clock_timestamp()), clock_timestamp())
+        WHERE NOT EXISTS (SELECT FROM @extschema@.bp_job j WHERE j.key = down.key AND j.died_at IS NULL);
+    END LOOP;
+END
+$$;
+
+-- The job "failover". Returns how long until it should run again, or NULL once the provider has worked. It also ends
+-- after two minutes, longer than any probe waits, if there is nothing to move. The next failure starts another.
+CREATE OR REPLACE FUNCTION @extschema@._bp_move_backlog(provider_key text, down_at timestamptz) RETURNS interval
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    batch CONSTANT integer := 500;
+    moment CONSTANT timestamptz := clock_timestamp();
+    moved bigint;
+BEGIN
+    IF NOT EXISTS (SELECT FROM @extschema@.bp_provider p WHERE p.key = provider_key AND p.failover)
+       OR EXISTS (SELECT FROM @extschema@._bp_success s WHERE s.provider = provider_key AND s.claimed_at > down_at) THEN
+        RETURN NULL;
+    END IF;
+    SELECT count(*) FILTER (WHERE @extschema@._bp_hand_over(idle.id)) INTO moved
+    FROM unnest(@extschema@._bp_take_idle(ARRAY(
+        SELECT j.id FROM @extschema@.bp_job j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id])
+        WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue = '' AND j.run_at <= moment
+          AND @extschema@._bp_next_provider(@extschema@._bp_channel_of(provider_key), n.options -> 'providers', provider_key) IS NOT NULL
+        ORDER BY j.priority, j.place LIMIT batch))) idle (id);
+    RETURN CASE WHEN moved = batch THEN interval '0' WHEN moved > 0 OR down_at > moment - interval '2 min' THEN interval '1 s' END;
+END
+$$;

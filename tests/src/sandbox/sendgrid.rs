@@ -1,0 +1,55 @@
+//! SendGrid's v3 Mail Send.
+
+use serde_json::json;
+
+use super::crypto::base64url;
+use super::server::require;
+use super::service::{Device, Reply, Request, Rules, Service};
+use crate::random_bytes;
+
+pub const API_KEY: &str = "SG.sandbox-key-id.sandbox-key-secret";
+pub const FROM: &str = "hello@shop.example";
+
+#[derive(Default)]
+pub struct SendGrid;
+
+impl Service<SendGrid> {
+    pub fn mailbox(&self, address: &str) -> Device {
+        self.device("sendgrid", address.to_owned(), address.to_owned())
+    }
+}
+
+fn refusal(status: u16, message: &str) -> Reply {
+    Reply::new(status, json!({ "errors": [{ "message": message, "field": null }] }))
+}
+
+impl Rules for SendGrid {
+    fn check(&self, request: &mut Request) -> Result<Reply, Reply> {
+        require(request.path == "/v3/mail/send", refusal(404, "not found"))?;
+        request.payload = request.json()?;
+        let mail = &request.payload;
+        request.device = mail["personalizations"][0]["to"][0]["email"].as_str().unwrap_or_default().to_owned();
+        require(
+            request.header("authorization") == format!("Bearer {API_KEY}"),
+            refusal(401, "The authorization grant is invalid"),
+        )?;
+        require(
+            mail["from"]["email"] == FROM,
+            refusal(403, "The from address does not match a verified Sender Identity"),
+        )?;
+
+        let content = mail["content"].as_array().cloned().unwrap_or_default();
+        let is_text = |value: &serde_json::Value| value.as_str().is_some_and(|text| !text.is_empty());
+        require(
+            request.device.contains('@') && is_text(&mail["subject"]),
+            refusal(400, "to and subject are required"),
+        )?;
+        require(
+            mail["content"][0]["type"] == "text/plain" && content.iter().all(|part| is_text(&part["value"])),
+            refusal(400, "text/plain must be first, and no content may be empty"),
+        )?;
+        let mut strings = ["headers", "custom_args"].into_iter().filter_map(|name| mail[name].as_object()).flatten();
+        require(strings.all(|(_, value)| is_text(value)), refusal(400, "headers and custom_args must be strings"))?;
+        Ok(Reply::new(202, "").header("x-message-id", base64url(random_bytes(16))))
+    }
+}

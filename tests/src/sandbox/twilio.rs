@@ -1,0 +1,48 @@
+//! Twilio's Messages resource.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+
+use super::server::require;
+use super::service::{Device, Reply, Request, Rules, Service};
+use crate::random_bytes;
+
+pub const ACCOUNT: &str = concat!("AC", "00000000000000000000000000000042");
+pub const AUTH_TOKEN: &str = "sandbox-auth-token";
+pub const FROM: &str = "+15005550006";
+
+#[derive(Default)]
+pub struct Twilio;
+
+impl Service<Twilio> {
+    pub fn phone(&self, number: &str) -> Device {
+        self.device("twilio", number.to_owned(), number.to_owned())
+    }
+}
+
+impl Twilio {
+    pub fn error(status: u16, code: u32) -> Reply {
+        Reply::new(status, json!({ "code": code, "message": "Refused", "status": status }))
+    }
+}
+
+impl Rules for Twilio {
+    fn check(&self, request: &mut Request) -> Result<Reply, Reply> {
+        require(request.header("content-type") == "application/x-www-form-urlencoded", Twilio::error(400, 21604))?;
+        request.payload = form_urlencoded::parse(&request.body).collect();
+        let field = |name: &str| request.payload[name].as_str().unwrap_or_default();
+        request.device = field("To").to_owned();
+        let login = STANDARD.encode(format!("{ACCOUNT}:{AUTH_TOKEN}"));
+        require(request.header("authorization") == format!("Basic {login}"), Twilio::error(401, 20003))?;
+        require(request.path == format!("/2010-04-01/Accounts/{ACCOUNT}/Messages.json"), Twilio::error(404, 20404))?;
+        require(field("From") == FROM || field("MessagingServiceSid").starts_with("MG"), Twilio::error(400, 21606))?;
+        require(field("To").starts_with('+'), Twilio::error(400, 21211))?;
+        require((1..=1600).contains(&field("Body").encode_utf16().count()), Twilio::error(400, 21617))?;
+        require(
+            field("ValidityPeriod").parse().is_ok_and(|seconds| (1..=36_000).contains(&seconds)),
+            Twilio::error(400, 21626),
+        )?;
+        Ok(Reply::new(201, json!({ "sid": format!("SM{}", hex::encode(random_bytes(16))), "status": "queued" })))
+    }
+}

@@ -1,0 +1,97 @@
+//! Which of a channel's providers carries a message.
+
+use crate::prelude::*;
+
+const CARRIERS: &str = "SELECT provider, status, count(*) FROM bp_delivery GROUP BY 1, 2 ORDER BY 1, 2";
+
+/// SendGrid, and after it the email webhook.
+fn two_providers(failover: bool, users: usize) -> World {
+    let world = World::with(&["sendgrid", "email-webhook"]);
+    world.set("providers.sendgrid.rank", 1);
+    world.set("providers.sendgrid.failover", failover);
+    world.set("queue.poll_interval", "100ms");
+    (0..users).for_each(|user| _ = world.address(user));
+    world
+}
+
+fn mail(world: &World, users: usize, options: Value) {
+    world.db.run(&format!(
+        "SELECT bp_notify_many(ARRAY(SELECT generate_series(0, {users} - 1)), 'Hi', channels => '{{email}}', options => {})",
+        lit(options)
+    ));
+}
+
+#[test]
+fn the_lowest_rank_is_the_primary_and_an_override_concerns_only_its_own_channel() {
+    let world = two_providers(false, 1);
+    world.register(0, world.sandbox.apns.iphone());
+    world.drain();
+    let providers = |options: Value| {
+        world.db.run(&format!(
+            "SELECT jsonb_path_query_array(bp_notify(0, 'Hi', channels => '{{push, email}}', options => {}), '$.deliveries[*].provider')",
+            lit(options)
+        ))
+    };
+    assert_eq!(providers(json!({})), r#"["apns", "sendgrid"]"#);
+    assert_eq!(providers(json!({ "providers": ["email-webhook"] })), r#"["apns", "email-webhook"]"#);
+    assert_eq!(providers(json!({ "providers": ["fcm"] })), r#"["sendgrid"]"#);
+    assert_eq!(providers(json!({ "providers": ["smtp"] })), r#"["apns"]"#);
+}
+
+#[test]
+fn with_the_primary_down_each_message_goes_once_through_the_second_until_it_is_back() {
+    // The first opens the breaker, and the second holds the provider: either way most are never claimed.
+    for refusal in [503, 401] {
+        let world = two_providers(true, 150);
+        world.sandbox.sendgrid.always(Reply::new(refusal, "down"));
+        let _sender = world.sender();
+        mail(&world, 150, json!({}));
+
+        world.db.until(CARRIERS, "email-webhook|sent|150");
+        let mut recipients: Vec<String> =
+            world.sandbox.app.requests().iter().map(|request| request.payload["to"].to_string()).collect();
+        recipients.sort();
+        assert!(recipients.len() == 150 && recipients.is_sorted_by(|a, b| a < b));
+        assert!(world.sandbox.sendgrid.requests().len() < 150);
+        assert_eq!(world.db.run("SELECT DISTINCT provider FROM bp_activity WHERE kind = 'attempt'"), "sendgrid");
+
+        world.sandbox.sendgrid.recover();
+        let is_back = (2..40).any(|all| {
+            mail(&world, 1, json!({}));
+            world.db.until("SELECT count(*) FROM bp_delivery WHERE status = 'sent'", &(149 + all).to_string());
+            world.sandbox.sendgrid.ledger.get().count(Fate::Accepted) > 0
+        });
+        assert!(is_back);
+        world.db.until(JOB_COUNT, "0");
+    }
+}
+
+#[test]
+fn without_failover_or_a_second_provider_that_they_may_use_messages_wait() {
+    for (failover, options) in [(false, json!({})), (true, json!({ "providers": ["sendgrid"] }))] {
+        let world = two_providers(failover, 5);
+        world.sandbox.sendgrid.always(Reply::new(503, "down"));
+        world.drain();
+        mail(&world, 5, options);
+        world.drain();
+        assert_eq!(world.db.run(CARRIERS), "sendgrid|queued|5");
+
+        world.sandbox.sendgrid.recover();
+        world.db.run("UPDATE bp_job SET run_at = now() WHERE provider IS NOT NULL");
+        world.drain();
+        assert_eq!((world.db.run(CARRIERS), world.sandbox.app.requests().len()), ("sendgrid|sent|5".into(), 0));
+    }
+}
+
+#[test]
+fn a_message_that_is_refused_or_out_of_attempts_is_not_handed_over() {
+    let world = two_providers(true, 2);
+    world.drain();
+    define_type(&world.db, "once", json!({ "retryPolicy": "once" }));
+    for (user, kind, status) in [(0, "default", 400), (1, "once", 503)] {
+        world.address(user).0.always(Reply::new(status, ""));
+        world.db.run(&format!("SELECT bp_notify({user}, 'Hi', type => '{kind}', channels => '{{email}}')"));
+    }
+    world.drain();
+    assert_eq!(world.db.run(CARRIERS), "sendgrid|failed|2");
+}

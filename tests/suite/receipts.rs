@@ -1,0 +1,127 @@
+//! What the services say of a message after they have accepted it.
+
+use crate::prelude::*;
+
+const DELIVERIES: &str =
+    "SELECT status, error, response FROM bp_delivery WHERE channel IN ('push', 'email', 'sms') ORDER BY id";
+
+fn receipt(db: &Session, provider: &str, id: &str, status: &str, detail: Value) -> bool {
+    db.run(&format!("SELECT bp_record_receipt('{provider}', {}, '{status}', {})", lit(id), lit(detail))) == "t"
+}
+
+#[test]
+fn a_receipt_changes_the_delivery_and_its_step_once_and_a_bounce_is_the_last_word() {
+    let world = World::with(&["sendgrid", "twilio", "webhook"]);
+    let (db, (mailbox, phone), (hook, _)) = (&world.db, world.address(1), add_webhook(&world, "NULL"));
+    define_flow(
+        db,
+        json!([{ "id": "a", "channel": "email", "title": "Hi" }, { "id": "b", "channel": "sms", "title": "Hi" }]),
+    );
+    let run = trigger(db, 1, json!({}));
+    world.drain();
+    let [email, sms] = ["email", "sms"]
+        .map(|channel| db.run(&format!("SELECT message_id FROM bp_delivery WHERE channel = '{channel}'")));
+
+    assert!(!receipt(db, "smtp", &sms, "bounced", json!({})));
+    for status in ["delivered", "delivered", "bounced", "delivered", "bounced"] {
+        assert!(receipt(db, "sendgrid", &format!("{email}.filterdrecv-1"), status, json!({ "event": status })));
+    }
+    assert!(receipt(db, "twilio", &sms, "delivered", json!(null)));
+    db.run(TIME_PASSES);
+    world.drain();
+
+    assert_eq!(db.run(DELIVERIES), "failed|bounced|{\"event\": \"bounced\"}\ndelivered||201");
+    assert_eq!((steps(db, &run), db.run("SELECT bp_redrive_all()")), ("failed:bounced success".into(), "0".into()));
+    assert_eq!((mailbox.requests().len(), phone.requests().len()), (1, 1));
+    let mut told: Vec<String> = payloads(&hook)
+        .iter()
+        .map(|event| format!("{} {}", event["data"]["channel"], event["type"]).replace('"', ""))
+        .collect();
+    told.sort();
+    assert_eq!(
+        told,
+        [
+            "email messages.delivered",
+            "email messages.failed",
+            "email messages.sent",
+            "sms messages.delivered",
+            "sms messages.sent"
+        ]
+    );
+}
+
+#[test]
+fn a_bounce_that_comes_before_our_report_is_kept_for_it() {
+    let db = Database::installed();
+    db.run(r#"SELECT bp_add_provider('twilio:eu'), bp_set_user(1, '{"phone": "+15550001111"}'); SELECT bp_notify(1, 'Hi', channels => '{sms}')"#);
+    let claimed = db.json("SELECT bp_claim('twilio:eu')");
+
+    assert!(!receipt(&db, "twilio", "SM1", "undelivered", json!({ "ErrorCode": 30003 })));
+    assert!(!receipt(&db, "twilio", "another system's", "delivered", json!({})));
+    tick(&db);
+    let sent = results(&claimed, &[json!({ "outcome": "sent", "messageId": "SM1" })]);
+    report(&db, &sent);
+    time_passes(&db);
+    report(&db, &sent);
+
+    assert_eq!([db.run(DELIVERIES), db.run(JOB_COUNT)], ["failed|undelivered|{\"ErrorCode\": 30003}", "1"]);
+    db.run("UPDATE bp_job SET state = jsonb_set(state, '{at}', to_jsonb(now() - interval '1 hour'))");
+    time_passes(&db);
+    assert_eq!(db.run(JOB_COUNT), "0");
+}
+
+#[test]
+fn a_bounce_with_our_reference_stops_the_resend_that_a_lost_report_would_cause() {
+    let world = World::with(&["sendgrid", "twilio"]);
+    world.set("providers.twilio.status_callback", "https://app.example/sms?key=1");
+    let (db, (mailbox, phone)) = (&world.db, world.address(1));
+    [&mailbox, &phone].iter().for_each(|device| device.script([Reply::Stall]));
+    db.run("SELECT bp_notify(1, 'Hi', channels => '{email, sms}')");
+    let sender = world.sender();
+    let (mail, sms) = (mailbox.wait_for(1, Fate::Stalled).payload, phone.wait_for(1, Fate::Stalled).payload);
+    drop(sender);
+
+    let callback =
+        sms["StatusCallback"].as_str().unwrap().strip_prefix("https://app.example/sms?key=1&bellpush_id=").unwrap();
+    assert!(!receipt(db, "twilio", "SM2", "undelivered", json!({ "bellpush_id": format!("{callback}1") })));
+    assert!(receipt(db, "twilio", "SM1", "undelivered", json!({ "bellpush_id": callback })));
+    assert!(receipt(db, "sendgrid", mail["headers"]["Message-ID"].as_str().unwrap(), "bounced", json!({})));
+    db.run(TIME_PASSES);
+    world.drain();
+
+    assert_eq!(db.run("SELECT status, error FROM bp_delivery ORDER BY id"), "failed|bounced\nfailed|undelivered");
+    assert_eq!((mailbox.requests().len(), phone.requests().len()), (1, 1));
+}
+
+#[test]
+fn expos_receipts_are_fetched_together_retried_like_any_call_and_asked_for_until_they_come() {
+    let world = World::with(&["expo"]);
+    let (db, expo) = (&world.db, &world.sandbox.expo);
+    let [fine, gone, slow] = [(); 3].map(|()| world.register(1, expo.phone()));
+    db.run("SELECT bp_notify(1, 'Hi', channels => '{push}')");
+    world.drain();
+    assert_eq!(db.run("SELECT DISTINCT kind, round(extract(epoch FROM run_at - now()) / 300) FROM bp_job"), "ask|3");
+
+    expo.hear_from(&fine, None);
+    expo.hear_from(&gone, Some("DeviceNotRegistered"));
+    expo.receipts().script([Reply::new(503, "")]);
+    db.run(&format!("SELECT bp_define_retry_policy('default', 5, '{{0}}'); {TIME_PASSES}"));
+    world.drain();
+    let pushes = "SELECT d.status, d.error, v.disabled_reason FROM bp_delivery d JOIN bp_device v ON v.id = d.device_id ORDER BY v.id";
+    assert_eq!(db.run(pushes), "delivered||\nfailed|undelivered|unregistered\nsent||");
+    assert!(db.run(DELIVERIES).contains("DeviceNotRegistered") && !db.run(DELIVERIES).contains(&gone.token));
+
+    expo.hear_from(&slow, Some("MessageRateExceeded"));
+    for _ in 0..2 {
+        db.run(TIME_PASSES);
+        world.drain();
+    }
+    assert_eq!(
+        [db.run(pushes), db.run(JOB_COUNT)],
+        ["delivered||\nfailed|undelivered|unregistered\nfailed|undelivered|", "0"]
+    );
+    assert_eq!(
+        (payloads(&expo.receipts()).last().unwrap()["ids"].as_array().unwrap().len(), slow.requests().len()),
+        (1, 1)
+    );
+}

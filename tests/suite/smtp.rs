@@ -1,0 +1,119 @@
+//! Email, against aiosmtpd.
+
+use bellpush_tests::sandbox::MailServer;
+
+use crate::prelude::*;
+
+const EMAILS: &str = "SELECT status, error, response FROM bp_delivery ORDER BY id";
+
+fn mail_world(tls: &'static str) -> (World, MailServer) {
+    let world = World::default();
+    let server = MailServer::start(world.directory.path(), tls);
+    world.set("providers.smtp", server.config());
+    world.db.run("SELECT bp_add_provider('smtp')");
+    (world, server)
+}
+
+/// The name chooses the server's answer.
+fn mail(world: &World, name: &str) {
+    world.db.run(&format!(
+        r#"SELECT bp_set_user('{name}', '{{"email": "{name}@example.com"}}'); SELECT bp_notify('{name}', 'Hi', channels => '{{email}}')"#
+    ));
+}
+
+#[test]
+fn mail_goes_by_starttls_implicit_tls_or_none_and_reuses_its_connection() {
+    for tls in ["starttls", "implicit", "none"] {
+        let (world, server) = mail_world(tls);
+        world.set("providers.smtp.concurrency", 1);
+        ["a", "b"].iter().for_each(|name| mail(&world, name));
+        world.drain();
+
+        let (first, second) = (server.wait_for(1), server.wait_for(2));
+        assert_eq!((&first["encrypted"], &first["connection"]), (&json!(tls != "none"), &second["connection"]));
+        assert_eq!(world.db.run(EMAILS), ["sent||250 2.0.0 Queued"; 2].join("\n"));
+    }
+}
+
+#[test]
+fn a_message_has_text_html_and_its_headers_and_a_title_adds_none() {
+    let (world, server) = mail_world("starttls");
+    world.address(1);
+    let unsubscribe = format!("https://shop.example/stop?token={}", "x".repeat(200));
+    define_flow(
+        &world.db,
+        json!([{ "id": "mail", "channel": "email", "title": "Grüße {{data.title}}", "body": "{{data.text}}", "html": "<p>{{data.text}}</p>",
+                 "unsubscribeUrl": unsubscribe, "options": { "email": { "replyTo": "help@shop.example" } } }]),
+    );
+    let text = "<script>語</script>\n.\nMAIL FROM:<x@example.com>";
+    trigger(&world.db, 1, json!({ "title": "\r\nBcc: spy@example.com\r\n\r\nBody", "text": text }));
+    world.drain();
+
+    let mut mail = server.wait_for(1);
+    let headers = mail["headers"].as_object_mut().unwrap();
+    ["date", "mime-version", "content-type"].iter().for_each(|name| assert!(headers.remove(*name).is_some(), "{name}"));
+    assert_eq!(
+        mail["headers"],
+        json!({ "from": "Shop <hello@shop.example>", "to": "user1@example.com", "reply-to": "help@shop.example",
+                "subject": "Grüße Bcc: spy@example.com Body", "message-id": format!("<{}>", world.db.run("SELECT message_id FROM bp_delivery")),
+                "list-unsubscribe": format!("<{unsubscribe}>"), "list-unsubscribe-post": "List-Unsubscribe=One-Click" })
+    );
+    let html = "<p>&lt;script&gt;語&lt;/script&gt;\n.\nMAIL FROM:&lt;x@example.com&gt;</p>";
+    assert_eq!(
+        (&mail["to"], &mail["parts"]),
+        (&json!(["user1@example.com"]), &json!({ "text/plain": text, "text/html": html }))
+    );
+}
+
+#[test]
+fn a_4xx_is_retried_and_a_5xx_is_final_and_each_keeps_the_servers_words() {
+    let (world, _server) = mail_world("starttls");
+    ["full", "busy", "unknown", "spam"].iter().for_each(|name| mail(&world, name));
+    let refused = "failed|invalid_address|550 5.1.1 No such user\nfailed|refused|554 5.7.1 Refused by policy";
+    world.drain();
+    assert_eq!(
+        world.db.run(EMAILS),
+        format!(
+            "queued|deferred|452 4.2.2 Mailbox full\nqueued|unavailable|451 4.3.2 Not accepting messages\n{refused}"
+        )
+    );
+
+    world.db.run(TIME_PASSES);
+    world.drain();
+    assert_eq!(world.db.run(EMAILS), format!("sent||250 2.0.0 Queued\nsent||250 2.0.0 Queued\n{refused}"));
+}
+
+#[test]
+fn after_a_dropped_or_silent_connection_the_repeat_has_the_same_message_id() {
+    for (name, error, timeout) in [("dropped", "network_error", "30s"), ("stalled", "timeout", "3s")] {
+        let (world, server) = mail_world("starttls");
+        world.set("providers.smtp.timeout", timeout);
+        world.db.run("SELECT bp_define_retry_policy('default', 5, '{0}')");
+        mail(&world, name);
+        world.drain();
+
+        assert_eq!(
+            world.db.run("SELECT DISTINCT status, reason FROM bp_activity WHERE channel = 'email' ORDER BY 1"),
+            format!("failed|{error}\nsent|")
+        );
+        assert_eq!(server.wait_for(1)["headers"]["message-id"], server.wait_for(2)["headers"]["message-id"]);
+    }
+}
+
+#[test]
+fn a_wrong_password_or_a_server_without_starttls_holds_the_mail_and_an_untrusted_one_gets_none() {
+    for (tls, key, value, expected) in [
+        ("starttls", "password", "hunter2-wrong", "bad_credentials|0|535 5.7.8"),
+        ("none", "tls", "starttls", "bad_credentials|0|internal client error: STARTTLS is not supported"),
+        ("implicit", "host", "localhost", "network_error|1|"),
+    ] {
+        let (world, _server) = mail_world(tls);
+        world.set(&format!("providers.smtp.{key}"), value);
+        mail(&world, "a");
+        world.drain();
+        assert_has(
+            &world.db.run("SELECT status, error, attempts, response FROM bp_delivery"),
+            &format!("queued|{expected}"),
+        );
+    }
+}
