@@ -2,9 +2,10 @@
 # Part of ./dev: finds or installs each tool that it needs.
 
 readonly PGRX_VERSION=0.18.1
-# The linters, the manual's clients, and the benchmark's peer.
+readonly SCHEMATHESIS_VERSION=4.32.5
+# The linters, the manual's clients, the tests' peers, and the benchmark's.
 readonly JS_TOOLS=(@biomejs/biome@2.2.4 typescript@5.9.3 @types/node@20.19.9 pg@8.16.3 standardwebhooks@1.0.0
-    graphile-worker@0.17.3 web-push@3.6.7 jws@4.0.1)
+    jsonwebtoken@9.0.2 jose@5.10.0 playwright-core@1.66.1 axe-core@4.14.1 graphile-worker@0.17.3 web-push@3.6.7 jws@4.0.1)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -137,11 +138,24 @@ need_cargo_deny() {
     PATH=$PATH:$home/bin
 }
 
+need_schemathesis() {
+    local home=$CACHE/schemathesis-$SCHEMATHESIS_VERSION
+    if [[ ! -x $home/bin/schemathesis ]]; then
+        need_packages python3-venv
+        say "Installing schemathesis into $CACHE"
+        quietly /usr/bin/python3 -m venv "$home"
+        quietly "$home/bin/pip" install "schemathesis==$SCHEMATHESIS_VERSION"
+    fi
+    PATH=$PATH:$home/bin
+}
+
 need_test_peers() {
     need_packages pgbouncer python3-psycopg python3-aiosmtpd
     ! postgres_is_from_apt || need_packages "postgresql-$PG-plpgsql-check"
     need_js_tools
     need_promtool
+    need_schemathesis
+    command -v chromium >/dev/null || need_packages chromium
     command -v firefox-esr >/dev/null || command -v firefox >/dev/null && return
     if apt_offers firefox-esr; then need_packages firefox-esr; else need_packages firefox; fi
 }

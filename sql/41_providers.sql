@@ -8,7 +8,8 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_add_provider(key text, options jsonb D
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     kind CONSTANT text := @extschema@._bp_provider_kind('key', key);
-    chosen CONSTANT jsonb := @extschema@._bp_shaped('options', options, '{"retryPolicy": "string", "rank": "number", "failover": "boolean"}'::jsonb);
+    chosen CONSTANT jsonb := @extschema@._bp_shaped('options', options,
+        '{"retryPolicy": "string", "rank": "number", "failover": "boolean", "publicKey": "string"}'::jsonb);
     own_policy CONSTANT text := CASE WHEN kind IN ('webhook', 'bridge', 'email-webhook') THEN kind ELSE 'default' END;
 BEGIN
     PERFORM @extschema@._bp_check_range('options.rank', (chosen -> 'rank')::numeric, 0::bigint, 1000000::bigint);
@@ -22,11 +23,12 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'pg_restore is at work in this database', HINT = 'Senders start once it has ended.';
     END IF;
 
-    INSERT INTO @extschema@.bp_provider (key, retry_policy, rank, failover)
+    INSERT INTO @extschema@.bp_provider (key, retry_policy, rank, failover, public_key)
     VALUES (key, (@extschema@._bp_policy('options.retryPolicy', coalesce(chosen ->> 'retryPolicy', own_policy))).name,
-            coalesce((chosen -> 'rank')::integer, 100), chosen @> '{"failover": true}')
+            coalesce((chosen -> 'rank')::integer, 100), chosen @> '{"failover": true}', chosen ->> 'publicKey')
     ON CONFLICT ON CONSTRAINT bp_provider_pkey DO UPDATE
-        SET retry_policy = excluded.retry_policy, rank = excluded.rank, failover = excluded.failover WHERE options IS NOT NULL;
+        SET retry_policy = excluded.retry_policy, rank = excluded.rank, failover = excluded.failover, public_key = excluded.public_key
+        WHERE options IS NOT NULL;
 
     -- Whoever calls this may have brought a mended key.
     DELETE FROM @extschema@._bp_hold h WHERE h.provider = key;
@@ -34,7 +36,7 @@ END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_add_provider IS
-    'Starts queueing for a provider key, and releases any hold on it. Options, which if given replace all that it had: retryPolicy, rank, failover.';
+    'Starts queueing for a provider key, and releases any hold on it. Options, which if given replace all that it had: retryPolicy, rank, failover, publicKey.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_remove_provider(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -56,3 +58,26 @@ $$;
 
 COMMENT ON FUNCTION @extschema@.bp_remove_provider IS
     'Stops queueing for a provider key. What waits for it fails with provider_not_configured; its devices are kept.';
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_vapid_key(provider text DEFAULT 'web-push') RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT p.public_key FROM @extschema@.bp_provider p WHERE p.key = coalesce(provider, 'web-push')
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_vapid_key IS 'The public key that browsers subscribe with, or NULL until a sender with that provider has run.';
+
+COMMENT ON TABLE @extschema@.bp_sender IS 'Each `bellpush run`. It checks in every five seconds, and one that did not stop cleanly stays for an hour.';
+
+-- NULL providers is a sender's last word.
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_in(sender_id text, sender_name text, sender_version text, keys text[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM @extschema@._bp_pass_gate();
+    DELETE FROM @extschema@.bp_sender s WHERE s.id = ANY (ARRAY(
+        SELECT gone.id FROM @extschema@.bp_sender gone
+        WHERE gone.seen_at < now() - interval '1 hour' OR gone.id = sender_id AND keys IS NULL FOR UPDATE SKIP LOCKED));
+    INSERT INTO @extschema@.bp_sender (id, started_at, seen_at, name, version, providers)
+    SELECT sender_id, now(), now(), sender_name, sender_version, keys WHERE keys IS NOT NULL
+    ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at;
+END
+$$;

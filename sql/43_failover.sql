@@ -47,6 +47,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off 
 DECLARE
     batch CONSTANT integer := 500;
     moment CONSTANT timestamptz := clock_timestamp();
+    -- The primary gets its turn first. Or a job that this same tick has made would never be the probe that finds it well.
+    overdue CONSTANT timestamptz := now() - interval '1 s';
     moved bigint;
 BEGIN
     IF NOT EXISTS (SELECT FROM @extschema@.bp_provider p WHERE p.key = provider_key AND p.failover)
@@ -56,7 +58,7 @@ BEGIN
     SELECT count(*) FILTER (WHERE @extschema@._bp_hand_over(idle.id)) INTO moved
     FROM unnest(@extschema@._bp_take_idle(ARRAY(
         SELECT j.id FROM @extschema@.bp_job j JOIN @extschema@.bp_notification n ON n.id = ANY (ARRAY[j.notification_id])
-        WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue = '' AND j.run_at <= moment
+        WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue = '' AND j.run_at <= overdue
           AND @extschema@._bp_next_provider(@extschema@._bp_channel_of(provider_key), n.options -> 'providers', provider_key) IS NOT NULL
         ORDER BY j.priority, j.place LIMIT batch))) idle (id);
     RETURN CASE WHEN moved = batch THEN interval '0' WHEN moved > 0 OR down_at > moment - interval '2 min' THEN interval '1 s' END;

@@ -2,6 +2,15 @@
 
 COMMENT ON TABLE @extschema@.bp_webhook IS 'The endpoints from bp_add_webhook. NULL events are all of them. A 410 sets disabled_at.';
 
+CREATE OR REPLACE VIEW @extschema@.bp_webhook_call AS
+SELECT c.webhook_id, c.notification_id, n.type AS event, n.created_at, d.status, d.attempts, d.error, d.response, d.finished_at, d.job_id
+FROM @extschema@._bp_webhook_call c
+JOIN @extschema@.bp_notification n ON n.id = c.notification_id
+-- A replay may have given it another.
+CROSS JOIN LATERAL (SELECT own.* FROM @extschema@.bp_delivery own WHERE own.notification_id = c.notification_id ORDER BY own.id + 0 DESC LIMIT 1) d;
+
+COMMENT ON VIEW @extschema@.bp_webhook_call IS 'Each call to each webhook, as it stands now.';
+
 -- The secret that now signs, which it makes if there is none. Two version 4 UUIDs have 244 bits from the strong generator.
 CREATE OR REPLACE FUNCTION @extschema@._bp_current_secret(signed_for text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -48,7 +57,9 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_add_webhook(url text, events text[] DE
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     url := @extschema@._bp_call_url('url', url);
-    PERFORM @extschema@._bp_check_present('events', events IS DISTINCT FROM '{}');
+    IF events = '{}' THEN
+        PERFORM @extschema@._bp_fail('missing', 'events', 'events is empty', 'Name some, or leave it out to get them all.');
+    END IF;
     PERFORM @extschema@._bp_check_choice('events', e.name, @extschema@._bp_all_events()) FROM unnest(events) e (name);
     PERFORM @extschema@._bp_open_calls('webhook');
     INSERT INTO @extschema@.bp_webhook AS w (url, events, created_at) VALUES (url, events, clock_timestamp()) RETURNING w.id INTO id;
@@ -95,13 +106,10 @@ DECLARE
 BEGIN
     PERFORM @extschema@._bp_check_webhook(id);
     UPDATE @extschema@.bp_webhook w SET disabled_at = NULL WHERE w.id = bp_replay_webhook.id;
-    SELECT coalesce(array_agg(latest.job_id) FILTER (WHERE latest.job_id IS NOT NULL), '{}'),
-           coalesce(array_agg(c.notification_id) FILTER (WHERE latest.job_id IS NULL), '{}')
+    SELECT coalesce(array_agg(c.job_id) FILTER (WHERE c.job_id IS NOT NULL), '{}'), coalesce(array_agg(c.notification_id) FILTER (WHERE c.job_id IS NULL), '{}')
     INTO dead, refused
-    FROM @extschema@._bp_webhook_call c CROSS JOIN LATERAL (
-        SELECT d.* FROM @extschema@.bp_delivery d WHERE d.notification_id = c.notification_id ORDER BY d.id + 0 DESC LIMIT 1
-    ) latest
-    WHERE c.webhook_id = bp_replay_webhook.id AND latest.status IN ('failed', 'expired') AND latest.finished_at >= coalesce(since, '-infinity');
+    FROM @extschema@.bp_webhook_call c
+    WHERE c.webhook_id = bp_replay_webhook.id AND c.status IN ('failed', 'expired') AND c.finished_at >= coalesce(since, '-infinity');
     PERFORM @extschema@._bp_deliver(refused, clock_timestamp());
     RETURN @extschema@.bp_redrive(dead) + cardinality(refused);
 END

@@ -2,6 +2,13 @@
 
 COMMENT ON TABLE @extschema@.bp_workflow IS 'Every version of each workflow from bp_define_workflow. A run keeps the one that it started with.';
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_check_word(argument text, word text, known text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT @extschema@._bp_fail('invalid', argument, format('%s has the unknown word %s', argument, @extschema@._bp_quote(word)),
+        format('In its place use %s.', @extschema@._bp_either(known)))
+    WHERE word <> ALL (known)
+$$;
+
 -- Postgres prints a jsonpath in one form, with every key quoted, so the names in it can be read off.
 CREATE OR REPLACE FUNCTION @extschema@._bp_check_condition(argument text, condition text, earlier text[]) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -26,15 +33,15 @@ BEGIN
     END IF;
 
     FOR path IN SELECT regexp_matches(printed, '\$\."([^"]*)"(?:\."([^"]*)"(?:\."([^"]*)"(?: [!=]= "([^"]*)")?)?)?', 'g') LOOP
-        PERFORM @extschema@._bp_check_choice(argument, path[1], ARRAY['data', 'user', 'steps', 'count']);
+        PERFORM @extschema@._bp_check_word(argument, path[1], ARRAY['data', 'user', 'steps', 'count']);
         CONTINUE WHEN path[1] <> 'steps' OR path[2] IS NULL;
         IF path[2] <> ALL (earlier) THEN
             PERFORM @extschema@._bp_fail('invalid', argument, format('%s names %s, which is no step before it', argument, @extschema@._bp_quote(path[2])),
                 CASE WHEN earlier = '{}' THEN 'The first step can ask only about data and user.' ELSE format('Use %s.', @extschema@._bp_either(earlier)) END);
         END IF;
-        PERFORM @extschema@._bp_check_choice(argument, coalesce(path[3], 'status'), ARRAY['status', 'reason', 'seen', 'read']);
+        PERFORM @extschema@._bp_check_word(argument, coalesce(path[3], 'status'), ARRAY['status', 'reason', 'seen', 'read']);
         IF path[3] = 'status' AND path[4] IS NOT NULL THEN
-            PERFORM @extschema@._bp_check_choice(argument, path[4], ARRAY['waiting', 'success', 'warning', 'failed', 'skipped', 'canceled']);
+            PERFORM @extschema@._bp_check_word(argument, path[4], ARRAY['waiting', 'success', 'warning', 'failed', 'skipped', 'canceled']);
         END IF;
     END LOOP;
 END
@@ -81,8 +88,11 @@ BEGIN
     PERFORM @extschema@._bp_check_template(argument || '.' || f, step ->> f, roots) FROM unnest(fields) f;
     PERFORM @extschema@._bp_check_defaults(argument, step);
     PERFORM @extschema@._bp_check_choice(argument || '.await', coalesce(step ->> 'await', 'first'), ARRAY['first', 'final']);
-    PERFORM @extschema@._bp_check_present(argument || '.title', step ->> 'title' <> '' OR step #>> '{content,default,title}' <> ''
-        OR step ? 'bridge' OR step @> '{"channel": "push", "options": {"silent": true}}');
+    IF (step ->> 'title' <> '' OR step #>> '{content,default,title}' <> '' OR step ? 'bridge'
+        OR step @> '{"channel": "push", "options": {"silent": true}}') IS NOT TRUE THEN
+        PERFORM @extschema@._bp_fail('missing', argument || '.title', format('%s.title is missing', argument),
+            'Give it a title, or a bridge. The text of an SMS or a chat message goes there too.');
+    END IF;
     BEGIN
         PERFORM @extschema@._bp_message_options(step -> 'options');
     EXCEPTION WHEN SQLSTATE 'BP000' THEN

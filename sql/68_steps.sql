@@ -8,7 +8,7 @@ SELECT s.run_id, s.step,
     coalesce(s.response, sent.response) AS response,
     root.user_id, root.type AS workflow, r.version, s.position, s.kind, s.notification_id, s.digest_id,
     root.created_at AS triggered_at, s.started_at,
-    CASE WHEN s.finished_at IS NULL AND root.canceled_at IS NULL THEN s.waits_until END AS waits_until
+    CASE WHEN s.finished_at IS NULL AND root.canceled_at IS NULL THEN s.waits_until END AS waits_until, s.call_id
 FROM @extschema@.bp_notification root
 JOIN @extschema@._bp_run r ON r.id = root.id
 JOIN @extschema@._bp_run_step s ON s.run_id = root.id

@@ -5,6 +5,13 @@ COMMENT ON TABLE @extschema@.bp_stat IS
 COMMENT ON COLUMN @extschema@.bp_stat.provider IS 'Empty if there was none.';
 COMMENT ON COLUMN @extschema@.bp_stat.total_delay IS 'The sum of their times from being made to that status.';
 
+CREATE OR REPLACE VIEW @extschema@.bp_throughput AS
+SELECT s.hour, s.type, s.channel, s.provider, s.status, s.deliveries, s.total_delay FROM @extschema@.bp_stat s
+UNION ALL
+SELECT c.hour, c.type, c.channel, c.provider, c.status, c.deliveries, c.total_delay FROM @extschema@._bp_count c;
+
+COMMENT ON VIEW @extschema@.bp_throughput IS 'bp_stat up to this moment. The current hour is in many rows, so sum them.';
+
 CREATE OR REPLACE FUNCTION @extschema@._bp_enqueue_hourly(kind text, hour timestamptz) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT @extschema@._bp_enqueue(kind, kind || to_char(hour AT TIME ZONE 'UTC', '-YYYY-MM-DD"T"HH24'),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use commands::run::serve;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -21,7 +22,7 @@ struct Cli {
     /// The config file
     #[arg(long, global = true, value_name = "FILE", env = "BELLPUSH_CONFIG", default_value = "bellpush.toml")]
     config: PathBuf,
-    /// error, warn, info, debug or trace [default: info for run, else warn]
+    /// error, warn, info, debug or trace [default: info for run, studio and gateway, else warn]
     #[arg(long, global = true, value_name = "LEVEL", env = "BELLPUSH_LOG")]
     log: Option<LevelFilter>,
     /// How each line of the log is written
@@ -58,14 +59,23 @@ enum Command {
     Drain,
     /// Check the config, the keys, the database and the queue, and name the fix for each fault
     Doctor,
+    /// Serve the operator's pages: the queue, each user's activity, broadcasts, workflows and webhooks
+    #[cfg(feature = "studio")]
+    Studio,
+    /// Serve your users' browsers and apps: devices, a live inbox and preferences
+    #[cfg(feature = "gateway")]
+    Gateway,
 }
 
 // On one thread, requests that are ready together are written together, and a send costs a third less.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    let level =
-        cli.log.unwrap_or(if matches!(cli.command, Command::Run) { LevelFilter::INFO } else { LevelFilter::WARN });
+    let is_brief = matches!(
+        cli.command,
+        Command::Init(_) | Command::Install(_) | Command::Send(_) | Command::Drain | Command::Doctor
+    );
+    let level = cli.log.unwrap_or(if is_brief { LevelFilter::WARN } else { LevelFilter::INFO });
     // Only our own lines, at any level: libraries log URLs, headers and query parameters.
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match cli.log_format {
@@ -77,7 +87,11 @@ async fn main() -> ExitCode {
     let result = match cli.command {
         Command::Init(args) => commands::init::init(&cli.config, &args),
         Command::Install(args) => commands::install::install(&cli.config, args).await,
-        Command::Run => commands::run::run(&cli.config).await,
+        Command::Run => serve(async |stop| commands::load(&cli.config)?.run(stop).await).await,
+        #[cfg(feature = "studio")]
+        Command::Studio => serve(async |stop| bellpush::studio(&cli.config, stop).await).await,
+        #[cfg(feature = "gateway")]
+        Command::Gateway => serve(async |stop| bellpush::gateway(&cli.config, stop).await).await,
         Command::Send(args) => commands::send::send(&cli.config, *args).await,
         Command::Drain => commands::run::drain(&cli.config).await,
         Command::Doctor => commands::doctor::doctor(&cli.config).await,

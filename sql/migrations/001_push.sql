@@ -23,7 +23,17 @@ CREATE TABLE @extschema@.bp_provider (
     retry_policy text NOT NULL DEFAULT 'default',
     last_seen_at timestamptz,
     rank         integer NOT NULL DEFAULT 100,
-    failover     boolean NOT NULL DEFAULT false
+    failover     boolean NOT NULL DEFAULT false,
+    public_key   text
+);
+
+CREATE TABLE @extschema@.bp_sender (
+    id         text PRIMARY KEY,
+    started_at timestamptz NOT NULL,
+    seen_at    timestamptz NOT NULL,
+    name       text NOT NULL,
+    version    text NOT NULL,
+    providers  text[] NOT NULL
 );
 
 -- A provider, or one of its Web Push hosts, whose credential is being refused.

@@ -56,7 +56,7 @@ CREATE TABLE @extschema@._bp_webhook_call (
     notification_id bigint PRIMARY KEY,
     webhook_id      bigint NOT NULL
 );
-CREATE INDEX _bp_webhook_call_by_webhook ON @extschema@._bp_webhook_call (webhook_id);
+CREATE INDEX _bp_webhook_call_by_webhook ON @extschema@._bp_webhook_call (webhook_id, notification_id);
 
 -- What calls are signed with. The signer is "bridge", or "webhook:" and an id.
 CREATE TABLE @extschema@._bp_secret (

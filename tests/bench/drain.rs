@@ -106,7 +106,7 @@ pub fn to_distant_services(rig: &Rig, report: &mut Report) {
 }
 
 /// Gives each user `each` notifications that went out long ago, with an inbox item and a sent push.
-fn add_history(store: &Store, each: usize) {
+pub fn add_history(store: &Store, each: usize) {
     store.run(&format!(
         "WITH n AS (
             INSERT INTO bp_notification (created_at, due_at, ttl, bytes, user_id, type, channels, priority, title, body, url, data, options)

@@ -10,6 +10,7 @@ mod rig;
 mod sink;
 mod steady;
 mod usage;
+mod web;
 mod workload;
 
 use std::fs::File;
@@ -69,6 +70,10 @@ enum Measure {
     Snapshot,
     /// A sender with nothing to do
     Idle,
+    /// The gateway with 5,000 open streams
+    Streams,
+    /// The studio's pages over 5,000,000 deliveries
+    Studio,
     /// The inbox and broadcast functions at 100,000 and 1,000,000 users
     Sql,
     /// What a notification takes on disk
@@ -104,6 +109,8 @@ fn main() {
             Measure::Scale => drain::at_ten_times_the_size(&rig, &mut report),
             Measure::Snapshot => steady::under_a_held_snapshot(&rig, &mut report),
             Measure::Idle => steady::idle(&rig, &mut report),
+            Measure::Streams => web::streams(&rig, &mut report),
+            Measure::Studio => web::studio(&rig, &mut report),
             Measure::Sql => psql(&rig, "scale.psql"),
             Measure::Disk => psql(&rig, "disk.psql"),
         }

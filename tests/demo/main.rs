@@ -1,12 +1,15 @@
 //! `./dev demo`: the real extension and the real sender, with the sandbox in place of the services.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bellpush_tests::database::Database;
+use bellpush_tests::process::Process;
 use bellpush_tests::sandbox::{Device, Fate, Reply};
-use bellpush_tests::world::World;
+use bellpush_tests::shop::Shop;
+use bellpush_tests::world::{World, binary};
 use serde_json::json;
 
 const SHOP: &str = "\
@@ -83,18 +86,21 @@ fn main() {
     println!();
     demo.show("SELECT step, status, reason FROM bp_step ORDER BY position;");
 
+    sender.terminate().success();
+
     heading("Where to go from here");
     println!("   In psql (the database stays up until `./dev down`):\n");
     println!("     psql {url}\n     SELECT bp_notify(42, 'Hello');\n     SELECT * FROM bp_status();\n");
     println!("   With real keys (docs/first-push.md has the steps; Web Push needs no account):\n");
     println!("     ./dev build && target/release/bellpush init --subject mailto:YOU@YOUR-DOMAIN\n");
     if std::env::args().any(|argument| argument == "--serve") {
-        println!("   The sender is still running: what you notify in psql shows here. Ctrl-C ends it.\n");
         demo.serve();
     } else {
-        println!("   The sender has stopped, so new pushes wait in bp_job. `./dev demo --serve` keeps it running.");
+        println!("   The sender has stopped, so new pushes wait in bp_job.");
+        println!(
+            "   `./dev demo --serve` keeps it running, with the studio and a shop that pushes to your own browser."
+        );
     }
-    sender.terminate().success();
 }
 
 fn heading(text: &str) {
@@ -181,6 +187,17 @@ impl Demo {
         for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM, signal_hook::consts::SIGHUP] {
             signal_hook::flag::register(signal, interrupted.clone()).unwrap();
         }
+        // Unlike all before it, this sender can leave the machine. Only a browser that a person subscribes in the shop gives it cause to.
+        let mut run = Command::new(binary());
+        let sender =
+            Process::start(run.arg("run").arg("--config").arg(self.world.config_path()).env("NO_PROXY", "127.0.0.1"));
+        sender.wait_for_log("listening for commits");
+        let (shop, studio) = (Shop::usual(&self.world), self.world.serve("studio", "bellpush_admin"));
+        heading("Still running, until Ctrl-C");
+        println!("   The studio:       {}", studio.url);
+        println!("   The example shop: {}\n", shop.url);
+        println!("   If you turn on push in the shop, the sender contacts your browser's real push service.");
+        println!("   What the stand-ins get, such as for user 42, shows here.\n");
         while !interrupted.load(Relaxed) {
             self.print_new_requests();
             std::thread::sleep(Duration::from_millis(50));

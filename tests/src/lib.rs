@@ -6,6 +6,8 @@ pub mod database;
 pub mod noise;
 pub mod process;
 pub mod sandbox;
+pub mod shop;
+pub mod web;
 pub mod world;
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};

@@ -85,6 +85,10 @@ impl World {
         self.edit(key, |table, name| drop(table.insert(name.to_owned(), value.into())));
     }
 
+    pub fn set_if_absent(&self, key: &str, value: impl Into<Value>) {
+        self.edit(key, |table, name| _ = table.entry(name).or_insert(value.into()));
+    }
+
     pub fn unset(&self, key: &str) -> Value {
         self.edit(key, |table, name| table.remove(name).unwrap())
     }

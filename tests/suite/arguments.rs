@@ -64,7 +64,7 @@ const MISTAKES: &[(&str, &str, &str, &str)] = &[
         "options",
         "the limit is 262144",
     ),
-    ("bp_register_device(1, 'APNS', 'aa')", "BP002", "provider", "Use web-push, apns, fcm or custom"),
+    ("bp_register_device(1, 'APNS', 'aa')", "BP002", "provider", "Use web-push, apns, fcm, expo, custom"),
     ("bp_register_device(1, 'apns:', 'aa')", "BP002", "provider", "as in apns:sandbox"),
     ("bp_register_device(1, NULL, 'aa')", "BP001", "provider", "provider is missing"),
     ("bp_register_device(1, 'expo', 'aa')", "BP005", "token", "as in ExponentPushToken[...]"),

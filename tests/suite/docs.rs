@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use bellpush_tests::database::is_plain;
 use bellpush_tests::process::Process;
+use bellpush_tests::sandbox::KEYS;
+use bellpush_tests::web::JWT_SECRET;
 
 use crate::prelude::*;
 
@@ -29,6 +31,11 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
+/// A page's first block with this tag.
+pub fn block(page: &str, tag: &str) -> String {
+    blocks(&read(page)).find(|(found, _)| *found == tag).unwrap().1.to_owned()
+}
+
 fn squeeze(rows: &str) -> Vec<Vec<&str>> {
     rows.lines().map(|row| row.split('|').map(str::trim).collect()).collect()
 }
@@ -48,17 +55,28 @@ fn run_page(page: &str) {
     }
     let vapid_key = world.unset("providers.web-push.private_key");
     world.set("providers.web-push.private_key", vapid_key.clone());
-    let shell = |line: &str, config: &str| {
+    let start = |line: &str, config: &str| {
         let mut command = world.program("sh");
         command.arg("-c").arg(line.replacen("bellpush", &lit(binary().display()), 1));
         command
             .env("BELLPUSH_CONFIG", config)
             .env("DATABASE_URL", &url)
             .envs(["SMTP_PASSWORD", "SENDGRID_API_KEY", "TWILIO_AUTH_TOKEN"].map(|name| (name, "example")))
+            .envs(["JWT_SECRET", "STUDIO_TOKEN"].map(|name| (name, &*JWT_SECRET)))
+            .env("SENDGRID_PUBLIC_KEY", openssl::base64::encode_block(&KEYS.tls.public_key_to_der().unwrap()))
             .env("EMAIL_WEBHOOK_SECRET", bellpush_tests::sandbox::EMAIL_WEBHOOK_SECRET)
             .env("VAPID_PRIVATE_KEY", vapid_key.as_str().unwrap());
-        Process::start(&mut command).wait().success();
+        Process::start(&mut command)
     };
+    let shell = |line: &str, config: &str| drop(start(line, config).wait().success());
+    // On a free port of this machine, in place of the example's.
+    let serve = |name: &str, config: &str| {
+        let mut config: toml::Table = config.parse().unwrap();
+        config[name].as_table_mut().unwrap().insert("listen".to_owned(), "127.0.0.1:0".into());
+        std::fs::write(world.directory.path().join("server.toml"), config.to_string()).unwrap();
+        Server::of(start(&format!("bellpush {name}"), "server.toml"))
+    };
+    let mut gateway = None;
 
     let mut result = String::new();
     for (tag, text) in blocks(page) {
@@ -84,6 +102,19 @@ fn run_page(page: &str) {
                 for (key, value) in serde_json::from_str::<Value>(text).unwrap().as_object().unwrap() {
                     assert_eq!(&sent[key], value);
                 }
+            }
+            ("toml", _) if text.contains("[studio]") => drop(serve("studio", text)),
+            ("toml", _) if text.contains("[gateway]") => _ = gateway.get_or_insert(serve("gateway", text)),
+            // The tests in Firefox serve these.
+            ("html", "") | ("js", "worker") => {}
+            ("js", "token") => {
+                let printed = Process::start(node(&world).args(["-e", text]).env("JWT_SECRET", &*JWT_SECRET)).wait();
+                result = printed.success().stdout.trim().to_owned();
+            }
+            ("http", "") => {
+                let (status, answer) = gateway.as_ref().unwrap().call(&result, text.trim(), Value::Null);
+                assert_eq!(status, 200);
+                result = answer.to_string();
             }
             ("toml", _) => {
                 // These name the real services, so they get an empty queue: the keys load, and nothing is dialled.
@@ -134,7 +165,9 @@ fn every_link_leads_to_a_file_and_a_heading() {
     for path in pages() {
         for link in read(&path).split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = read(if file.is_empty() { path.clone() } else { path.with_file_name(file) });
+            let target =
+                std::fs::read(if file.is_empty() { path.clone() } else { path.with_file_name(file) }).expect(link);
+            let target = String::from_utf8_lossy(&target);
             let mut anchors = target
                 .lines()
                 .filter_map(|line| line.strip_prefix('#'))

@@ -95,3 +95,19 @@ fn a_message_that_is_refused_or_out_of_attempts_is_not_handed_over() {
     world.drain();
     assert_eq!(world.db.run(CARRIERS), "sendgrid|failed|2");
 }
+
+#[test]
+fn a_message_that_a_tick_makes_is_offered_to_the_primary_before_it_is_moved() {
+    let world = two_providers(true, 1);
+    world.address(0).0.script([Reply::new(503, "once")]);
+    world.drain();
+    mail(&world, 1, json!({}));
+    world.drain();
+
+    world.db.run(&format!(
+        "BEGIN; SELECT bp_notify(0, 'Later', channels => '{{email}}', send_at => now() + '1 h'); {TIME_PASSES};
+         SELECT bp_tick(); {TIME_PASSES}; SELECT bp_tick(); COMMIT"
+    ));
+
+    assert_eq!(world.db.run(CARRIERS), "email-webhook|sent|1\nsendgrid|queued|1");
+}

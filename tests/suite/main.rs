@@ -5,6 +5,7 @@ mod backup;
 mod bridge;
 mod broadcasts;
 mod channels;
+mod chromium;
 mod claims;
 mod commands;
 mod config;
@@ -20,10 +21,12 @@ mod failover;
 mod firefox;
 mod fuzz_sender;
 mod fuzz_sql;
+mod gateway;
 mod history;
 mod holds;
 mod inbox;
 mod install;
+mod intervene;
 mod isolation;
 mod lifecycle;
 mod monitoring;
@@ -37,6 +40,9 @@ mod replies;
 mod retries;
 mod scheduling;
 mod smtp;
+mod streams;
+mod studio;
+mod tokens;
 mod types;
 mod upgrade;
 mod urls;
@@ -48,6 +54,7 @@ mod prelude {
     pub use bellpush_tests::catalog::{assert_same, catalog};
     pub use bellpush_tests::database::{Database, Session, install, lit};
     pub use bellpush_tests::sandbox::{Device, Fate, Reply};
+    pub use bellpush_tests::web::{Server, token};
     pub use bellpush_tests::world::{World, binary};
     pub use serde_json::{Value, json};
 
@@ -145,6 +152,13 @@ mod prelude {
 
     pub fn reason(status: u16, reason: &str) -> Reply {
         Reply::new(status, json!({ "reason": reason }))
+    }
+
+    /// Runs Node, with the packages that `./dev` has installed.
+    pub fn node(world: &World) -> std::process::Command {
+        let mut command = world.program("node");
+        command.env("NODE_PATH", std::env::var_os("NODE_PATH").unwrap());
+        command
     }
 
     /// Waits until some session in this database is waiting for a lock.

@@ -47,26 +47,27 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
         "bp_activity bp_broadcast bp_broadcast_progress bp_broadcast_to bp_cancel bp_cancel_all bp_control_broadcast bp_delivery \
          bp_device bp_drop_topic bp_forget_user bp_get_user bp_inbox bp_inbox_changes bp_job bp_mark bp_mark_all bp_notification \
          bp_notify bp_notify_many bp_preference bp_preferences bp_record_receipt bp_register_device bp_remove_devices \
-         bp_set_preference bp_set_user bp_step bp_subscribe bp_subscription bp_trigger bp_type bp_unread_count \
-         bp_unregister_device bp_unsubscribe bp_version bp_workflow"
+         bp_renew_subscription bp_set_preference bp_set_user bp_step bp_subscribe bp_subscription bp_trigger bp_type bp_unread_count \
+         bp_unregister_device bp_unsubscribe bp_vapid_key bp_version bp_workflow"
     );
     assert_eq!(
         sender,
-        "_bp_arm _bp_disarm _bp_notify_and_claim _bp_receipts bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
+        "_bp_arm _bp_check_in _bp_disarm _bp_notify_and_claim _bp_receipts bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
     );
     assert_eq!(
         monitor,
         "bp_activity bp_backoff bp_broadcast_progress bp_delivery bp_device bp_diagnose bp_job bp_notification bp_preference bp_provider \
-         bp_retry_policy bp_setting bp_stat bp_status bp_step bp_subscription bp_type bp_version bp_webhook bp_workflow"
+         bp_retry_policy bp_sender bp_setting bp_stat bp_status bp_step bp_subscription bp_throughput bp_type bp_version bp_webhook \
+         bp_webhook_call bp_workflow"
     );
     let others = [app, sender, monitor].join(" ");
     assert!(others.split(' ').all(|name| admin.split(' ').any(|own| own == name)));
     let own: Vec<&str> = admin.split(' ').filter(|name| !others.split(' ').any(|other| other == *name)).collect();
     assert_eq!(
         own.join(" "),
-        "bp_add_webhook bp_bridge_secret bp_define_retry_policy bp_define_type bp_define_workflow bp_redrive bp_redrive_all \
+        "bp_add_webhook bp_bridge_secret bp_define_retry_policy bp_define_type bp_define_workflow bp_discard bp_redrive bp_redrive_all \
          bp_remove_provider bp_remove_type bp_remove_webhook bp_remove_workflow bp_replay_webhook bp_rotate_bridge_secret \
-         bp_rotate_webhook_secret bp_set tokens"
+         bp_rotate_webhook_secret bp_run_now bp_set tokens"
     );
 }
 

@@ -68,19 +68,19 @@ fn a_message_has_text_html_and_its_headers_and_a_title_adds_none() {
 #[test]
 fn a_4xx_is_retried_and_a_5xx_is_final_and_each_keeps_the_servers_words() {
     let (world, _server) = mail_world("starttls");
-    ["full", "busy", "unknown", "spam"].iter().for_each(|name| mail(&world, name));
+    ["full", "grey", "busy", "unknown", "spam"].iter().for_each(|name| mail(&world, name));
     let refused = "failed|invalid_address|550 5.1.1 No such user\nfailed|refused|554 5.7.1 Refused by policy";
     world.drain();
     assert_eq!(
         world.db.run(EMAILS),
         format!(
-            "queued|deferred|452 4.2.2 Mailbox full\nqueued|unavailable|451 4.3.2 Not accepting messages\n{refused}"
+            "queued|deferred|452 4.2.2 Mailbox full\nqueued|deferred|451 4.7.1 Greylisted\nqueued|unavailable|451 4.3.2 Not accepting messages\n{refused}"
         )
     );
 
     world.db.run(TIME_PASSES);
     world.drain();
-    assert_eq!(world.db.run(EMAILS), format!("sent||250 2.0.0 Queued\nsent||250 2.0.0 Queued\n{refused}"));
+    assert_eq!(world.db.run(EMAILS), "sent||250 2.0.0 Queued\n".repeat(3) + refused);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn after_a_dropped_or_silent_connection_the_repeat_has_the_same_message_id() {
 fn a_wrong_password_or_a_server_without_starttls_holds_the_mail_and_an_untrusted_one_gets_none() {
     for (tls, key, value, expected) in [
         ("starttls", "password", "hunter2-wrong", "bad_credentials|0|535 5.7.8"),
-        ("none", "tls", "starttls", "bad_credentials|0|internal client error: STARTTLS is not supported"),
+        ("none", "tls", "starttls", "bad_credentials|0|STARTTLS is not supported on this server: check port, tls"),
         ("implicit", "host", "localhost", "network_error|1|"),
     ] {
         let (world, _server) = mail_world(tls);

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bellpush::{Config, Sender};
 
-fn load(config: &Path) -> Result<Sender> {
+pub fn load(config: &Path) -> Result<Sender> {
     Sender::new(&Config::load(config)?).with_context(|| config.display().to_string())
 }
 

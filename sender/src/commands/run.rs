@@ -1,4 +1,4 @@
-//! `bellpush run` and `bellpush drain`.
+//! The commands that stop on a signal.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::path::Path;
@@ -9,9 +9,8 @@ use anyhow::Result;
 use bellpush::{CancellationToken, Totals};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub async fn run(config: &Path) -> Result<ExitCode> {
-    let stop = stop_on_signal()?;
-    super::load(config)?.run(&stop).await?;
+pub async fn serve(until_stopped: impl AsyncFnOnce(&CancellationToken) -> Result<()>) -> Result<ExitCode> {
+    until_stopped(&stop_on_signal()?).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,6 +1,8 @@
 //! `bellpush.toml`. No error here quotes a line of the file or a secret value.
 
 mod provider;
+#[cfg(feature = "web")]
+mod server;
 mod sources;
 mod syntax;
 
@@ -15,6 +17,8 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 pub use provider::ProviderConfig;
+#[cfg(feature = "web")]
+pub use server::ServerConfig;
 pub use sources::{read_certificates, read_text};
 use syntax::{deserialize, duration, table_of};
 
@@ -96,8 +100,10 @@ impl Config {
     }
 
     fn parse(text: &str, directory: &Path) -> Result<Self> {
-        let table = resolved(table_of(text)?, directory)?;
-        let file: File = deserialize(table)?;
+        let mut table = table_of(text)?;
+        // Other processes read these, and may alone have the variables that they name.
+        table.retain(|key, _| !["studio", "gateway"].contains(&key));
+        let file: File = deserialize(resolved(table, directory)?)?;
         file.queue.check()?;
         let implied = provider::CALLS.into_iter().filter(|key| !file.providers.contains_key(*key));
         let tables = file.providers.iter().map(|(key, table)| (key.as_str(), Some(table.clone())));
@@ -115,7 +121,7 @@ impl Config {
         });
         Ok(Self {
             only_users: file.dry_run.then(|| only_users.collect()).transpose()?,
-            metrics: file.metrics.as_deref().map(listen_address).transpose().context("metrics")?,
+            metrics: file.metrics.as_deref().map(|text| listen_address(text, 9464)).transpose().context("metrics")?,
             providers: providers.collect::<Result<_>>()?,
             allowed_private_hosts: file.allowed_private_hosts,
             database_url: file.database_url,
@@ -158,9 +164,10 @@ fn resolved(mut table: Table, directory: &Path) -> Result<Table> {
     Ok(table)
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr> {
-    let address = text.replace("localhost:", "127.0.0.1:").parse().ok();
-    address.context(r#"expected an IP address and a port, such as "127.0.0.1:9464", or "0.0.0.0:9464" in a container"#)
+fn listen_address(text: &str, usual_port: u16) -> Result<SocketAddr> {
+    text.replace("localhost:", "127.0.0.1:").parse().ok().with_context(|| {
+        format!(r#"expected an IP address and a port, such as "127.0.0.1:{usual_port}", or "0.0.0.0:{usual_port}" in a container"#)
+    })
 }
 
 impl Queue {

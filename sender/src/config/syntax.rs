@@ -27,8 +27,12 @@ pub fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
             Some((found, expected)) if !found.starts_with("unknown field") => format!("expected {expected}"),
             _ => message.replace(" field `", " key `"),
         };
-        let problem =
-            problem.replace("usize", "a whole number").replace("f64", "a number").replace("struct Queue", "a table");
+        let problem = problem
+            .replace("usize", "a whole number")
+            .replace("u16", "a whole number up to 65535")
+            .replace("string only", "a string")
+            .replace("f64", "a number")
+            .replace("struct Queue", "a table");
         match error.path().to_string().as_str() {
             "." => bail!("{problem}"),
             path => bail!("{path}: {problem}"),

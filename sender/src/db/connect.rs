@@ -102,13 +102,18 @@ impl Session {
 
     /// Runs one statement as its own transaction. It is never prepared, so that a transaction pooler can carry it.
     pub async fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>> {
+        self.ask(sql, params).await?.map_err(explain)
+    }
+
+    /// The same, with the server's own error.
+    pub(super) async fn ask(&self, sql: &str, params: &Params<'_>) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
         let answer = tokio::time::timeout(CALL_TIMEOUT, self.client.query_typed(sql, params)).await;
         let answer = answer.inspect_err(|_| self.close()).context("Postgres did not answer")?;
         // A primary that has become a standby: another of the hosts may have taken over.
         if answer.as_ref().is_err_and(|error| error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)) {
             self.close();
         }
-        answer.map_err(explain)
+        Ok(answer)
     }
 
     pub fn close(&self) {
@@ -169,7 +174,7 @@ fn explain(error: tokio_postgres::Error) -> anyhow::Error {
 }
 
 /// The server's message and hint. Its detail is left out, because that can quote a row.
-fn explain_with(error: tokio_postgres::Error, if_denied: &str) -> anyhow::Error {
+pub(super) fn explain_with(error: tokio_postgres::Error, if_denied: &str) -> anyhow::Error {
     let Some(refusal) = error.as_db_error() else {
         let is_tls_or_login =
             ["TLS", "authentication", "configuration"].iter().any(|word| error.to_string().contains(word));

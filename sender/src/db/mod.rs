@@ -2,6 +2,8 @@
 //! open across a network call, and names nothing without its schema, so no decoy can stand in.
 
 mod connect;
+#[cfg(feature = "web")]
+mod pool;
 mod schema;
 mod target;
 mod url;
@@ -21,6 +23,8 @@ use crate::api::{DeliveryReceipt, Finding, Message};
 use crate::model::{Delivery, Notification, Report};
 use connect::Link;
 pub use connect::{Refusal, Session};
+#[cfg(feature = "web")]
+pub use pool::{Failure, Pool};
 pub use schema::{Version, install, install_script};
 pub use target::Target;
 
@@ -152,6 +156,18 @@ impl Db {
 
     pub async fn version(&self) -> Result<Version> {
         Version::of(&self.ticks, &self.schema).await
+    }
+
+    /// Says that this sender is alive, and serves these providers; or with none that it has stopped.
+    pub async fn check_in(&self, id: &str, providers: Option<&[&str]>) -> Result<()> {
+        let name = format!("{}:{}", gethostname::gethostname().display(), std::process::id());
+        let params: &connect::Params = &[
+            (&id, Type::TEXT),
+            (&name, Type::TEXT),
+            (&env!("CARGO_PKG_VERSION"), Type::TEXT),
+            (&providers, Type::TEXT_ARRAY),
+        ];
+        self.ticks.query(&format!("SELECT {}._bp_check_in($1, $2, $3, $4)", self.schema), params).await.map(drop)
     }
 
     pub async fn backlog(&self) -> Result<Vec<Backlog>> {

@@ -34,6 +34,11 @@ pub trait Provider: Send + Sync {
     fn credential(&self) -> String {
         String::new()
     }
+
+    /// What a device needs in order to get a token for it.
+    fn public_key(&self) -> Option<&str> {
+        None
+    }
 }
 
 pub fn build(config: &ProviderConfig, whole: &Config) -> Result<Box<dyn Provider>> {

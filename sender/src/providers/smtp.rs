@@ -179,8 +179,14 @@ fn not_let_in(error: &Error) -> Outcome {
     match reply_in(error) {
         Some((500.., reply)) => Outcome::failure(Verdict::CredentialFault, "bad_credentials", reply),
         Some((_, reply)) => down("unavailable", reply),
-        // It offers no STARTTLS, or no way to log in.
-        None if error.is_client() => Outcome::failure(Verdict::CredentialFault, "bad_credentials", error.to_string()),
+        None if error.is_client() => {
+            let lack = std::error::Error::source(error).map(ToString::to_string).unwrap_or_default();
+            Outcome::failure(
+                Verdict::CredentialFault,
+                "bad_credentials",
+                format!("{lack}: check port, tls and username"),
+            )
+        }
         None => down("network_error", error.to_string()),
     }
 }
@@ -201,7 +207,7 @@ fn not_sent(error: &Error) -> Outcome {
         (500.., "5.1.1" | "5.1.2" | "5.1.3" | "5.1.10") => answered(Verdict::Rejected, "invalid_address"),
         (500.., _) => answered(Verdict::Rejected, "refused"),
         // About one mailbox: it is full, or greylists us.
-        (450 | 452, _) => answered(Verdict::Retry, "deferred"),
+        (450 | 452, _) | (451, "4.2.0" | "4.2.1" | "4.2.2" | "4.7.1") => answered(Verdict::Retry, "deferred"),
         _ => down("unavailable", reply.clone()),
     }
 }

@@ -137,6 +137,10 @@ impl Provider for WebPush {
         Box::pin(self.attempt(delivery))
     }
 
+    fn public_key(&self) -> Option<&str> {
+        Some(&self.public_key)
+    }
+
     fn credential(&self) -> String {
         fingerprint(&[&self.public_key, &self.subject])
     }

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::trouble::Trouble;
 use crate::db::{Arming, BELL_CHANNEL, Db, Session, Target};
+use crate::trouble::Trouble;
 
 /// Under load a sender stays up this long and polls, so that nobody has to ring.
 const STAY_AWAKE: Duration = Duration::from_millis(100);

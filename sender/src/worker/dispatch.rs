@@ -57,11 +57,13 @@ impl Dispatcher {
     pub fn new(config: &ProviderConfig, whole: &Config, metrics: &Metrics) -> Result<Self> {
         let provider = providers::build(config, whole)?;
         let visibility_timeout = whole.queue.visibility_timeout;
+        let mut registration = config.registration.clone();
+        registration.iter_mut().for_each(|options| options["publicKey"] = provider.public_key().into());
         let slack = visibility_timeout - config.timeout;
         Ok(Self {
             key: config.key.as_str().into(),
             is_for_calls: config.is_for_calls(),
-            registration: config.registration.clone(),
+            registration,
             credential: provider.credential().into(),
             provider,
             meter: metrics.meter(&config.key),

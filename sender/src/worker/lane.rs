@@ -11,7 +11,7 @@ use super::Shift;
 use super::bell::{Bell, WHILE_HELD};
 use super::dispatch::Dispatcher;
 use super::hosts::Room;
-use super::trouble::Trouble;
+use crate::trouble::Trouble;
 
 /// A cursor steps over jobs that were committed late, so it is dropped this often.
 const CURSOR_LIFETIME: Duration = Duration::from_millis(500);

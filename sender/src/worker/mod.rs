@@ -13,7 +13,6 @@ mod monitor;
 mod report;
 mod shift;
 mod tick;
-mod trouble;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,12 +20,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join_all};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Totals;
 use crate::config::{Config, Queue};
 use crate::db::{Db, Refusal, Target, Terms};
+use crate::trouble::wait_for_the_database;
 use bell::Bell;
 use dispatch::Dispatcher;
 pub use doctor::doctor;
@@ -34,10 +34,10 @@ use lane::Lane;
 use metrics::Metrics;
 use monitor::Monitor;
 use shift::Shift;
-use trouble::Trouble;
 
-/// How often a running sender checks that the database has not been upgraded beyond it.
-const CHECK_VERSION_EVERY: Duration = Duration::from_secs(5);
+/// How often a running sender says that it is alive, and checks that the database has not been upgraded beyond it.
+const CHECK_IN_EVERY: Duration = Duration::from_secs(5);
+const CHECK_OUT_WITHIN: Duration = Duration::from_millis(500);
 const NO_PROVIDER: &str = "the config has no provider, so only the inbox, webhooks and bridges are served";
 const SHOW_PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
@@ -132,15 +132,7 @@ impl Sender {
         let monitor = Monitor::new(&self.metrics, stop);
         let _serving =
             OptionFuture::from(self.metrics_address.map(|address| monitor.serve(address))).await.transpose()?;
-        let mut trouble = Trouble::new("waiting for the database");
-        let connecting = async {
-            loop {
-                match self.connect_as(Role::Worker).await {
-                    Err(error) if !error.is::<Refusal>() => trouble.pause(&error).await,
-                    done => return done,
-                }
-            }
-        };
+        let connecting = wait_for_the_database(|| self.connect_as(Role::Worker));
         let Some(connected) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
         monitor.db.get_or_init(|| connected.db.clone());
         connected.run(stop).await
@@ -153,7 +145,9 @@ impl Connected {
         let keys: Vec<&str> = self.sender.dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
         let (bell, _listening) =
             Bell::listen(&self.db, &self.sender.listen_target, &[&keys[..], &[tick::BELL]].concat());
-        match self.sender.messengers().map(|dispatcher| &*dispatcher.key).collect::<Vec<_>>().join(", ").as_str() {
+        let served: Vec<&str> = self.sender.messengers().map(|dispatcher| &*dispatcher.key).collect();
+        let id = format!("{:032x}", fastrand::u128(..));
+        match served.join(", ").as_str() {
             "" => tracing::warn!("{NO_PROVIDER}"),
             keys => tracing::info!("sending for {keys}"),
         }
@@ -163,16 +157,20 @@ impl Connected {
         let stop = &shift.stop.starting;
         let outgrown = async {
             let _stopping = stop.drop_guard_ref();
-            stop.run_until_cancelled(self.outgrown()).await
+            stop.run_until_cancelled(self.outgrown(&id, &served)).await
         };
         let work = async { tokio::join!(lanes, stop.run_until_cancelled(ticks), outgrown).2 };
-        shift.finish(work).await?.flatten().map_or(Ok(()), |refusal| Err(refusal.into()))
+        let finished = shift.finish(work).await;
+        let _ = timeout(CHECK_OUT_WITHIN, self.db.check_in(&id, None)).await;
+        finished?.flatten().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
-    /// Waits until the database has a version that this sender cannot work with.
-    async fn outgrown(&self) -> Refusal {
+    /// Checks in, until the database has a version that this sender cannot work with.
+    async fn outgrown(&self, id: &str, providers: &[&str]) -> Refusal {
         loop {
-            sleep(CHECK_VERSION_EVERY).await;
+            // The lanes tell of a database that is away.
+            let _ = self.db.check_in(id, Some(providers)).await;
+            sleep(CHECK_IN_EVERY).await;
             if let Ok(Err(refusal)) = self.db.version().await.map(|version| version.admits_this_sender()) {
                 return refusal;
             }

@@ -8,10 +8,10 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::trouble::Trouble;
 use crate::api::Totals;
 use crate::db::Db;
 use crate::model::{Report, Verdict};
+use crate::trouble::Trouble;
 
 const MAX_BATCH: usize = 1000;
 /// A report costs as much as twenty of its results, so one that is not full waits until this long after the last.

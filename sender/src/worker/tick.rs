@@ -5,8 +5,8 @@ use tokio::time::sleep;
 
 use super::Shift;
 use super::bell::Bell;
-use super::trouble::Trouble;
 use crate::db::Ticked;
+use crate::trouble::Trouble;
 
 /// The name of its doorbell.
 pub const BELL: &str = "tick";

@@ -22,7 +22,7 @@ use tokio::runtime::Runtime;
 use toml::{Table, toml};
 
 pub use apns::Apns;
-pub use crypto::{KEYS, base64url, decrypt, new_p256_key, public_point};
+pub use crypto::{KEYS, base64url, decrypt, new_p256_key, now, public_point};
 pub use expo::Expo;
 pub use fcm::Fcm;
 pub use service::{Device, Fate, Reply, Request, Service};

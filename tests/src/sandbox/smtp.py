@@ -12,7 +12,7 @@ import sys
 
 from aiosmtpd.smtp import SMTP, AuthResult
 
-FIRST_TIME = {"full": "452 4.2.2 Mailbox full", "busy": "451 4.3.2 Not accepting messages"}
+FIRST_TIME = {"full": "452 4.2.2 Mailbox full", "grey": "451 4.7.1 Greylisted", "busy": "451 4.3.2 Not accepting messages"}
 ALWAYS = {"unknown": "550 5.1.1 No such user", "spam": "554 5.7.1 Refused by policy"}
 
 

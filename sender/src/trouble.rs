@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use tokio::time::{Instant, sleep};
+
+use crate::db::Refusal;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -35,5 +38,16 @@ impl Trouble {
             tracing::info!("recovered from: {}", self.what);
         }
         self.pause = FIRST_PAUSE;
+    }
+}
+
+/// Tries until it has connected, or has been refused.
+pub async fn wait_for_the_database<T, F: Future<Output = Result<T>>>(connect: impl Fn() -> F) -> Result<T> {
+    let mut trouble = Trouble::new("waiting for the database");
+    loop {
+        match connect().await {
+            Err(error) if !error.is::<Refusal>() => trouble.pause(&error).await,
+            done => return done,
+        }
     }
 }

@@ -1,0 +1,121 @@
+//! Who is asking: the `sub` of the app's own JWT.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use axum::extract::FromRequestParts;
+use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{DecodingKey, Validation};
+use serde_json::Value;
+
+use super::error::Error;
+use super::jwks::Jwks;
+use super::{Gateway, Settings};
+
+/// For clocks that differ.
+pub const LEEWAY_SECONDS: u64 = 5;
+
+pub struct Verifier {
+    keys: Keys,
+    audience: Option<String>,
+    issuer: Option<String>,
+}
+
+enum Keys {
+    Shared(DecodingKey),
+    Published(Jwks),
+}
+
+pub struct User {
+    pub id: String,
+    /// In seconds since 1970.
+    pub expires_at: u64,
+}
+
+impl Verifier {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
+        let keys = match (&settings.jwt_secret, &settings.jwks_url) {
+            (Some(secret), None) => {
+                ensure!(
+                    secret.len() >= 32,
+                    "jwt_secret must have 32 characters or more: `openssl rand -hex 32` makes one"
+                );
+                ensure!(
+                    !secret.contains("-----BEGIN"),
+                    "jwt_secret is a shared secret: for a public key, use jwks_url"
+                );
+                Keys::Shared(DecodingKey::from_secret(secret.as_bytes()))
+            }
+            (None, Some(url)) => Keys::Published(Jwks::new(url)?),
+            _ => bail!("give one of jwt_secret and jwks_url under [gateway], by which your app's tokens are checked"),
+        };
+        Ok(Self { keys, audience: settings.audience.clone(), issuer: settings.issuer.clone() })
+    }
+
+    async fn verify(&self, token: &str) -> Result<User, Error> {
+        let header =
+            jsonwebtoken::decode_header(token).map_err(|_| Error::unauthorized("the token is not a signed JWT"))?;
+        let key = match &self.keys {
+            Keys::Shared(key) => key.clone(),
+            Keys::Published(jwks) => jwks.key(header.kid.as_deref()).await?,
+        };
+        // The library refuses an algorithm of another family than the key's.
+        let mut rules = Validation::new(header.alg);
+        (rules.leeway, rules.validate_nbf) = (LEEWAY_SECONDS, true);
+        rules.aud = self.audience.clone().map(|audience| [audience].into());
+        rules.iss = self.issuer.clone().map(|issuer| [issuer].into());
+        let configured = [("aud", &rules.aud), ("iss", &rules.iss)].into_iter().filter(|(_, wanted)| wanted.is_some());
+        rules.required_spec_claims = configured.map(|(claim, _)| claim).chain(["exp"]).map(str::to_owned).collect();
+
+        let claims = jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(|error| refusal(error.kind()))?.claims;
+        let id = match &claims["sub"] {
+            Value::String(id) if (1..=255).contains(&id.len()) => id.clone(),
+            Value::Number(id) if id.is_u64() => id.to_string(),
+            _ => return Err(Error::unauthorized("the token's sub must be the user's id")),
+        };
+        Ok(User { id, expires_at: claims["exp"].as_u64().unwrap_or_default() })
+    }
+}
+
+fn refusal(kind: &ErrorKind) -> Error {
+    Error::unauthorized(match kind {
+        ErrorKind::ExpiredSignature => "the token has expired".to_owned(),
+        ErrorKind::ImmatureSignature => "the token is not valid yet".to_owned(),
+        ErrorKind::InvalidAudience => "the token's aud is not the gateway's audience".to_owned(),
+        ErrorKind::InvalidIssuer => "the token's iss is not the gateway's issuer".to_owned(),
+        ErrorKind::MissingRequiredClaim(claim) => format!("the token has no usable {claim}"),
+        _ => "the token is not signed with the gateway's key".to_owned(),
+    })
+}
+
+/// A browser can give a WebSocket no header but its subprotocols. A query would end up in logs.
+fn token_in(headers: &HeaderMap) -> Option<&str> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let bearer = text(AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let as_protocol =
+        || text(SEC_WEBSOCKET_PROTOCOL)?.split(',').find_map(|protocol| protocol.trim().strip_prefix("bearer."));
+    bearer.map(|(_, token)| token.trim()).or_else(as_protocol)
+}
+
+impl Gateway {
+    pub(super) fn admit(&self, key: &str) -> Result<(), Error> {
+        self.limiter.check_key(&key.to_owned()).map_err(|_| Error::new(StatusCode::TOO_MANY_REQUESTS, "slow down"))
+    }
+}
+
+impl FromRequestParts<Arc<Gateway>> for User {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
+        let token = token_in(&parts.headers)
+            .ok_or_else(|| Error::unauthorized("send the user's JWT as Authorization: Bearer"))?;
+        let user = gateway.verifier.verify(token).await?;
+        gateway.admit(&user.id)?;
+        Ok(user)
+    }
+}

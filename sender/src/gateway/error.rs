@@ -1,0 +1,73 @@
+//! Every refusal is `{"error": {"code", "message"}}`.
+
+use axum::Json;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::db::Failure;
+
+pub struct Error {
+    status: StatusCode,
+    code: String,
+    message: String,
+}
+
+impl Error {
+    /// Its code is the status's name, such as `not_found`.
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        let code = status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_");
+        Self { status, code, message: message.into() }
+    }
+
+    pub fn unauthorized(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, message)
+    }
+
+    /// The cause is for the operator, not for whoever asked.
+    pub fn unavailable(cause: &anyhow::Error) -> Self {
+        tracing::warn!("cannot answer a request: {cause:#}");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "try again shortly")
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Mistake { code, message } if code.starts_with("BP") => {
+                Self { status: StatusCode::BAD_REQUEST, code, message }
+            }
+            Failure::Mistake { message, .. } => Self::new(StatusCode::BAD_REQUEST, message),
+            Failure::Other(error) => Self::unavailable(&error),
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let header = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, header, Json(json!({ "error": { "code": self.code, "message": self.message } }))).into_response()
+    }
+}
+
+/// Gives the framework's own refusals our form, and keeps a user's data out of caches.
+pub async fn finish(mut response: Response) -> Response {
+    if response.status().is_client_error()
+        && response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json")
+    {
+        let (head, body) = response.into_parts();
+        let status =
+            if head.status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { head.status };
+        let text = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        let message = if text.is_empty() { "see /v1/openapi.json".into() } else { String::from_utf8_lossy(&text) };
+        response = Error::new(status, message).into_response();
+    }
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

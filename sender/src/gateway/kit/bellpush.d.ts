@@ -1,0 +1,113 @@
+/**
+ * The URL, made absolute, if it is http or https. Any other, such as `javascript:`, gives undefined.
+ * @param {string | null | undefined} url
+ */
+export function safeUrl(url: string | null | undefined): string | undefined;
+export class BellpushError extends Error {
+    /** @param {string} code @param {string} message */
+    constructor(code: string, message: string);
+    /** The gateway's code; or "unsupported" or "denied", from `subscribe`. */
+    code: string;
+}
+export class Bellpush {
+    /** @param {Options} options */
+    constructor(options: Options);
+    /** Whether this browser has Web Push. On an iPhone only a site on the Home Screen does. */
+    get canPush(): boolean;
+    /**
+     * Asks for permission, and makes this browser one of the user's devices. The first time, call it from a click.
+     * @param {{label?: string}} [options]
+     * @returns {Promise<string>} The device's id.
+     */
+    subscribe({ label }?: {
+        label?: string;
+    }): Promise<string>;
+    /** Stops pushes to this browser. Call it at sign-out, while the token is still good. */
+    unsubscribe(): Promise<void>;
+    isSubscribed(): Promise<boolean>;
+    /**
+     * A page of the inbox, newest first.
+     * @param {View & {before?: string}} [view]
+     * @returns {Promise<Item[]>}
+     */
+    inbox(view?: View & {
+        before?: string;
+    }): Promise<Item[]>;
+    /** @returns {Promise<number>} */
+    unreadCount(): Promise<number>;
+    /** @param {State} state @param {string[]} ids @returns {Promise<number>} How many changed. */
+    mark(state: State, ids: string[]): Promise<number>;
+    /** @param {State} state @param {string[]} [types] @returns {Promise<number>} How many changed. */
+    markAll(state: State, types?: string[]): Promise<number>;
+    /** @returns {Promise<Preference[]>} */
+    preferences(): Promise<Preference[]>;
+    /** @param {string} type @param {string} channel @param {boolean | null} enabled @returns {Promise<Preference[]>} */
+    setPreference(type: string, channel: string, enabled: boolean | null): Promise<Preference[]>;
+    /**
+     * Calls `onInbox` with the unread count and the newest items, now and whenever they change. It reconnects by itself.
+     * @param {(inbox: Inbox) => void} onInbox
+     * @param {View & {onError?: (error: unknown) => void}} [options] `onError` hears why it cannot connect.
+     * @returns {() => void} Stops it.
+     */
+    watch(onInbox: (inbox: Inbox) => void, { onError, ...view }?: View & {
+        onError?: (error: unknown) => void;
+    }): () => void;
+    #private;
+}
+export type Options = {
+    /**
+     * The user's JWT. A function is called again when that has expired.
+     */
+    token: string | (() => string | Promise<string>);
+    /**
+     * The gateway's URL. By default, where this file was loaded from.
+     */
+    gateway?: string | undefined;
+    /**
+     * The service worker's URL, on your own origin. By default "/bellpush-worker.js".
+     */
+    worker?: string | undefined;
+    /**
+     * The Web Push provider key. By default "web-push".
+     */
+    provider?: string | undefined;
+};
+export type Item = {
+    id: string;
+    type: string;
+    title: string | null;
+    body: string | null;
+    /**
+     * Check it with `safeUrl` before you link to it.
+     */
+    url: string | null;
+    data: Record<string, unknown>;
+    image: string | null;
+    icon: string | null;
+    actions: {
+        action: string;
+        title: string;
+        url?: string;
+    }[] | null;
+    createdAt: string;
+    seenAt: string | null;
+    readAt: string | null;
+    archivedAt: string | null;
+};
+export type Inbox = {
+    unread: number;
+    items: Item[];
+};
+export type State = "seen" | "read" | "unread" | "archived" | "unarchived";
+export type View = {
+    filter?: "all" | "unseen" | "unread" | "read" | "archived";
+    types?: string[];
+    limit?: number;
+};
+export type Preference = {
+    type: string;
+    label: string;
+    channel: string;
+    enabled: boolean;
+    critical: boolean;
+};

@@ -1,0 +1,249 @@
+// <bellpush-inbox>: a bell with a live count, the inbox, and the user's preferences. Set its `client`.
+// All that comes from a notification is set as text, never parsed as HTML.
+
+import { safeUrl } from "./bellpush.js";
+
+export * from "./bellpush.js";
+
+/** @typedef {import("./bellpush.js").Bellpush} Bellpush */
+/** @typedef {import("./bellpush.js").Item} Item */
+
+const PAGE = 20;
+/** @type {Record<string, string>} */
+const CHANNELS = { inApp: "Inbox", push: "Push", email: "Email", sms: "SMS", chat: "Chat" };
+/** @type {[Intl.RelativeTimeFormatUnit, number][]} */
+const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60]];
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[NoInfer<Tag>]>} properties @param {(Node | string | false)[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.filter((child) => child !== false));
+  return element;
+}
+
+function bellIcon() {
+  const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.setAttribute("aria-hidden", "true");
+  path.setAttribute("d", "M4.5 17.5h15L17.5 14v-4a5.5 5.5 0 0 0-11 0v4zM10 20.5h4");
+  svg.append(path);
+  return svg;
+}
+
+/** @param {string} time */
+function ago(time) {
+  const seconds = (Date.now() - Date.parse(time)) / 1000;
+  const [unit, length] = UNITS.find(([, length]) => seconds >= length) ?? ["second", Infinity];
+  return new Intl.RelativeTimeFormat(document.documentElement.lang || "en", { numeric: "auto" }).format(-Math.floor(seconds / length), unit);
+}
+
+export class BellpushInbox extends HTMLElement {
+  /** @type {Bellpush | undefined} */
+  #client;
+  /** @type {(() => void) | undefined} */
+  #stop;
+  /** @type {Item[] | undefined} */
+  #items;
+  #hasMore = false;
+  /** @type {import("./bellpush.js").Preference[] | undefined} Set while they are shown. */
+  #preferences;
+  #isSubscribed = false;
+
+  #root = this.attachShadow({ mode: "open" });
+  #count = make("span", { className: "count", hidden: true });
+  #bell = make("button", { className: "bell", ariaLabel: "Notifications", ariaExpanded: "false", onclick: () => this.#toggle() }, bellIcon(), this.#count);
+  #problem = make("p", { className: "problem", role: "alert" });
+  #view = make("div", {});
+  #panel = make("section", { className: "panel", hidden: true, ariaLabel: "Notifications" }, this.#problem, this.#view);
+
+  constructor() {
+    super();
+    this.#root.append(make("link", { rel: "stylesheet", href: new URL("inbox.css", import.meta.url).href }), this.#bell, this.#panel);
+    this.addEventListener("keydown", ({ key }) => {
+      if (key !== "Escape" || this.#panel.hidden) return;
+      this.#toggle();
+      this.#bell.focus();
+    });
+    // A framework may have set it before this class was defined.
+    const early = Object.getOwnPropertyDescriptor(this, "client");
+    if (early && Reflect.deleteProperty(this, "client")) this.#client = early.value;
+  }
+
+  get client() {
+    return this.#client;
+  }
+
+  /** Set it again when another user signs in, and to undefined at sign-out. */
+  set client(client) {
+    this.#client = client;
+    if (this.isConnected) this.connectedCallback();
+  }
+
+  connectedCallback() {
+    this.disconnectedCallback();
+    this.#items = this.#preferences = undefined;
+    this.#showCount(0);
+    this.#render();
+    document.addEventListener("pointerdown", this.#closeIfOutside);
+    this.#stop = this.#client?.watch((inbox) => this.#take(inbox), { limit: PAGE, onError: (error) => this.#complain(error) });
+  }
+
+  disconnectedCallback() {
+    document.removeEventListener("pointerdown", this.#closeIfOutside);
+    this.#stop?.();
+  }
+
+  /** @param {Event} event */
+  #closeIfOutside = (event) => {
+    if (!this.#panel.hidden && !event.composedPath().includes(this)) this.#toggle();
+  };
+
+  /** @param {import("./bellpush.js").Inbox} inbox */
+  #take({ unread, items }) {
+    // Older pages stay, if they still join on.
+    const joint = items.length < PAGE ? -1 : (this.#items ?? []).findIndex(({ id }) => id === items[PAGE - 1].id);
+    const older = joint < 0 ? [] : (this.#items ?? []).slice(joint + 1);
+    this.#hasMore = older.length > 0 ? this.#hasMore : items.length === PAGE;
+    this.#items = [...items, ...older.map((item) => (unread > 0 ? item : { ...item, readAt: item.readAt ?? item.createdAt }))];
+    this.#problem.textContent = "";
+    this.#showCount(unread);
+    this.#render();
+  }
+
+  /** @param {number} unread */
+  #showCount(unread) {
+    this.#count.textContent = unread > 99 ? "99+" : String(unread);
+    this.#count.hidden = unread === 0;
+    this.#bell.ariaLabel = unread > 0 ? `Notifications, ${unread} unread` : "Notifications";
+  }
+
+  #toggle() {
+    this.#panel.hidden = !this.#panel.hidden;
+    this.#bell.ariaExpanded = String(!this.#panel.hidden);
+    this.#panel.classList.toggle("rightward", this.getBoundingClientRect().left < innerWidth / 2);
+    this.#preferences = undefined;
+    this.#render();
+    if (!this.#panel.hidden && this.#items?.some(({ seenAt }) => !seenAt)) this.#try((client) => client.markAll("seen"));
+  }
+
+  /** @param {unknown} error */
+  #complain(error) {
+    console.warn("Bellpush:", error);
+    const isTheUsers = error instanceof Error && "code" in error && ["denied", "unsupported"].includes(String(error.code));
+    this.#problem.textContent = isTheUsers ? error.message : "Notifications cannot be reached just now.";
+  }
+
+  /** @param {(client: Bellpush) => Promise<unknown>} action */
+  async #try(action) {
+    try {
+      if (this.#client) await action(this.#client);
+      this.#problem.textContent = "";
+    } catch (error) {
+      this.#complain(error);
+    }
+    this.#render();
+  }
+
+  #render() {
+    if (this.#panel.hidden) return;
+    const focused = this.#root.activeElement;
+    const scrolled = this.#view.querySelector(".scroll")?.scrollTop ?? 0;
+    this.#view.replaceChildren(...(this.#preferences ? this.#settings(this.#preferences) : this.#list()));
+    this.#view.querySelector(".scroll")?.scrollTo(0, scrolled);
+    if (focused && !focused.isConnected) (this.#root.getElementById(focused.id) ?? this.#root.getElementById("switch"))?.focus({ preventScroll: true });
+  }
+
+  /** @param {string} id @param {string} text @param {(client: Bellpush) => Promise<unknown>} action */
+  #button(id, text, action) {
+    return make("button", { id, className: "plain", onclick: () => this.#try(action) }, text);
+  }
+
+  #list() {
+    const items = this.#items ?? [];
+    const settings = this.#button("switch", "Settings", async (client) => {
+      [this.#preferences, this.#isSubscribed] = await Promise.all([client.preferences(), client.isSubscribed()]);
+    });
+    const readAll = this.#button("read-all", "Mark all read", async (client) => {
+      await client.markAll("read");
+    });
+    const more = this.#button("more", "Show older", async (client) => {
+      const older = await client.inbox({ before: items.at(-1)?.id, limit: PAGE });
+      this.#items = [...(this.#items ?? []), ...older.filter(({ id }) => !this.#items?.some((item) => item.id === id))];
+      this.#hasMore = older.length === PAGE;
+    });
+    const empty = make("p", { className: "empty" }, this.#items ? "Nothing here yet." : "Loading…");
+    return [
+      make("header", {}, make("h2", {}, "Notifications"), !this.#count.hidden && readAll, settings),
+      make("div", { className: "scroll" }, items.length === 0 ? empty : make("ul", {}, ...items.map((item) => this.#item(item))), this.#hasMore && more),
+    ];
+  }
+
+  /** @param {Item} item */
+  #item(item) {
+    /** @param {MouseEvent} event @param {string | undefined} href */
+    const choose = async (event, href) => {
+      const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey);
+      const goesOn = this.dispatchEvent(new CustomEvent("bellpush-open", { detail: { item, href }, bubbles: true, cancelable: true }));
+      // The mark goes first, or leaving the page could cut it off.
+      if (isPlain || !goesOn) event.preventDefault();
+      await this.#try(async (client) => {
+        await client.mark("read", [item.id]);
+        item.readAt ??= new Date().toISOString();
+      });
+      if (href && isPlain && goesOn) location.assign(href);
+    };
+    /** @param {string} id @param {string | null | undefined} url @param {string} className @param {(Node | string | false)[]} content */
+    const control = (id, url, className, ...content) => {
+      const href = safeUrl(url);
+      const properties = { id: `${id}-${item.id}`, className, onclick: (/** @type {MouseEvent} */ event) => choose(event, href) };
+      return href ? make("a", { ...properties, href }, ...content) : make("button", properties, ...content);
+    };
+    const archive = this.#button(`archive-${item.id}`, "×", async (client) => {
+      await client.mark("archived", [item.id]);
+      this.#items = this.#items?.filter(({ id }) => id !== item.id);
+    });
+    const actions = (item.actions ?? []).map(({ title, url }, at) => control(`action${at}`, url ?? item.url, "action", title));
+    const text = [
+      !item.readAt && make("span", { className: "dot", role: "img", ariaLabel: "Unread" }),
+      make("strong", {}, item.title ?? ""),
+      !!item.body && make("span", { className: "body" }, item.body),
+      make("time", { dateTime: item.createdAt }, ago(item.createdAt)),
+    ];
+    return make(
+      "li",
+      { className: item.readAt ? "" : "unread" },
+      control("open", item.url, "item", ...text),
+      Object.assign(archive, { ariaLabel: "Archive", title: "Archive" }),
+      actions.length > 0 && make("div", { className: "actions" }, ...actions),
+    );
+  }
+
+  /** @param {import("./bellpush.js").Preference[]} preferences */
+  #settings(preferences) {
+    /** @type {(id: string, text: string, checked: boolean, disabled: boolean, change: (client: Bellpush) => Promise<void>) => HTMLElement} */
+    const checkbox = (id, text, checked, disabled, change) =>
+      make("label", {}, make("input", { id, type: "checkbox", checked, disabled, onchange: () => this.#try(change) }), text);
+    const push = checkbox("push", "Push notifications in this browser", this.#isSubscribed, !this.#client?.canPush, async (client) => {
+      await (this.#isSubscribed ? client.unsubscribe() : client.subscribe());
+      this.#isSubscribed = await client.isSubscribed();
+    });
+    const types = [...new Map(preferences.map((preference) => [preference.type, preference])).values()].map(({ type, label, critical }) => {
+      const channels = preferences.filter((preference) => preference.type === type).map(({ channel, enabled }) =>
+        checkbox(`${channel}:${type}`, CHANNELS[channel] ?? channel, enabled, critical, async (client) => {
+          this.#preferences = await client.setPreference(type, channel, !enabled);
+        }),
+      );
+      return make("fieldset", {}, make("legend", {}, critical ? `${label} (always on)` : label), ...channels);
+    });
+    const back = this.#button("switch", "Back", async () => {
+      this.#preferences = undefined;
+    });
+    return [make("header", {}, make("h2", {}, "Settings"), back), make("div", { className: "scroll settings" }, push, ...types)];
+  }
+}
+
+if (!customElements.get("bellpush-inbox")) customElements.define("bellpush-inbox", BellpushInbox);

@@ -1,0 +1,165 @@
+//! `bellpush gateway`: the SQL functions that concern one user, over HTTP, for the user in the app's JWT.
+
+mod auth;
+mod error;
+mod jwks;
+mod receipts;
+mod routes;
+mod stream;
+
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, Method};
+use axum::middleware::map_response;
+use axum::routing::{get, post};
+use governor::{DefaultKeyedRateLimiter, Quota};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tower_http::cors::{AllowOrigin, CorsLayer};
+
+use crate::config::ServerConfig;
+use crate::db::Pool;
+use crate::net::guard::web_url;
+use crate::web::{self, asset};
+
+const MAX_BODY_BYTES: usize = 16 * 1024;
+/// SendGrid's batches go up to 768 KB.
+const MAX_RECEIPT_BYTES: usize = 1 << 20;
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    jwt_secret: Option<String>,
+    jwks_url: Option<String>,
+    audience: Option<String>,
+    issuer: Option<String>,
+    allowed_origins: Vec<String>,
+    rate_limit: u16,
+    max_streams: usize,
+    connections: usize,
+    public_url: Option<String>,
+    twilio_auth_token: Option<String>,
+    sendgrid_public_key: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            jwt_secret: None,
+            jwks_url: None,
+            audience: None,
+            issuer: None,
+            allowed_origins: Vec::new(),
+            rate_limit: 10,
+            max_streams: 10_000,
+            connections: 4,
+            public_url: None,
+            twilio_auth_token: None,
+            sendgrid_public_key: None,
+        }
+    }
+}
+
+struct Gateway {
+    db: Pool,
+    verifier: auth::Verifier,
+    receipts: receipts::Keys,
+    origins: Vec<HeaderValue>,
+    /// By user. Requests that have no user share the empty key.
+    limiter: DefaultKeyedRateLimiter<String>,
+    hub: stream::Hub,
+}
+
+/// Serves the `[gateway]` of the config at `path` until `stop` is cancelled.
+pub async fn gateway(path: &Path, stop: &CancellationToken) -> Result<()> {
+    let ServerConfig { location, listen, own: settings } = ServerConfig::<Settings>::load(path, "gateway", 8787)?;
+    let checked = || {
+        ensure!((1..=100).contains(&settings.connections), "connections must be from 1 to 100");
+        let rate =
+            NonZeroU32::new(settings.rate_limit.into()).context("rate_limit must be at least 1 request a second")?;
+        let quota =
+            Quota::per_second(rate).allow_burst(rate.saturating_mul(NonZeroU32::new(10).expect("it is not zero")));
+        Ok((
+            auth::Verifier::new(&settings)?,
+            receipts::Keys::new(&settings)?,
+            origins(&settings.allowed_origins)?,
+            quota,
+        ))
+    };
+    let (verifier, receipts, origins, quota) = checked().with_context(|| format!("{}: gateway", path.display()))?;
+    let files = rlimit::increase_nofile_limit(u64::MAX)?;
+    if files < settings.max_streams as u64 {
+        tracing::warn!("this process may have {files} open files, which is fewer than max_streams: raise its limit");
+    }
+
+    let denied = "Grant this user the role bellpush_app.";
+    let Some(db) = web::connect(&location, settings.connections, "$bp.bp_vapid_key()", denied, stop).await? else {
+        return Ok(());
+    };
+    let hub = stream::Hub::new(settings.max_streams, settings.connections, stop);
+    let gateway =
+        Arc::new(Gateway { db, verifier, receipts, origins, limiter: DefaultKeyedRateLimiter::keyed(quota), hub });
+    let _following = AbortOnDropHandle::new(tokio::spawn(stream::follow_the_feed(gateway.clone())));
+    let _forgetting = AbortOnDropHandle::new(tokio::spawn(forget_idle_users(gateway.clone())));
+    web::serve("gateway", listen, router(gateway), stop).await
+}
+
+/// As a browser spells them, whatever path or capitals they were copied with.
+fn origins(entries: &[String]) -> Result<Vec<HeaderValue>> {
+    let parse = |entry: &str| match entry {
+        "*" => Some(HeaderValue::from_static("*")),
+        _ if entry.contains('*') => None,
+        _ => web_url(entry)?.origin().ascii_serialization().parse().ok(),
+    };
+    let problem = r#"allowed_origins takes origins such as "https://app.example.com", or "*" alone"#;
+    entries.iter().map(|entry| parse(entry).context(problem)).collect()
+}
+
+impl Gateway {
+    fn allows(&self, origin: &HeaderValue) -> bool {
+        self.origins.iter().any(|allowed| allowed == "*" || allowed == origin)
+    }
+}
+
+async fn forget_idle_users(gateway: Arc<Gateway>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        gateway.limiter.retain_recent();
+    }
+}
+
+fn router(gateway: Arc<Gateway>) -> Router {
+    let judge = gateway.clone();
+    let cors = CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(move |origin, _| judge.allows(origin)))
+        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
+        .allow_headers([AUTHORIZATION, CONTENT_TYPE])
+        .expose_headers([RETRY_AFTER])
+        .max_age(Duration::from_secs(7200));
+    let v1 = routes::routes()
+        .route("/stream", get(stream::open))
+        .route("/receipts/twilio", post(receipts::twilio))
+        .route("/receipts/sendgrid", post(receipts::sendgrid).layer(DefaultBodyLimit::max(MAX_RECEIPT_BYTES)))
+        .route("/openapi.json", asset("application/json", include_str!("openapi.json")))
+        .route("/kit/bellpush.js", asset(JAVASCRIPT, include_str!("kit/bellpush.js")))
+        .route("/kit/bellpush.d.ts", asset("text/plain; charset=utf-8", include_str!("kit/bellpush.d.ts")))
+        .route("/kit/inbox.js", asset(JAVASCRIPT, include_str!("kit/inbox.js")))
+        .route("/kit/inbox.css", asset("text/css; charset=utf-8", include_str!("kit/inbox.css")))
+        .route("/kit/worker.js", asset(JAVASCRIPT, include_str!("kit/worker.js")));
+    Router::new()
+        .nest("/v1", v1)
+        .route("/healthz", get(async || "ok\n"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(map_response(error::finish))
+        .layer(cors)
+        .with_state(gateway)
+}

@@ -1,0 +1,157 @@
+//! Twilio's status callbacks and SendGrid's events, each checked by its signature.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::body::Bytes;
+use axum::extract::{RawQuery, State};
+use axum::http::{HeaderMap, StatusCode};
+use openssl::hash::MessageDigest;
+use openssl::pkey::{PKey, Private, Public};
+use openssl::sign::{Signer, Verifier};
+use serde_json::Value;
+use url::form_urlencoded;
+
+use super::error::Error;
+use super::{Gateway, Settings};
+use crate::db::Failure;
+use crate::net::guard::web_url;
+use crate::net::keys::{api_key, decode_base64};
+use crate::web::is_same_secret;
+
+pub struct Keys {
+    /// With the URL that Twilio calls, which is part of what it signs.
+    twilio: Option<(PKey<Private>, String)>,
+    sendgrid: Option<PKey<Public>>,
+}
+
+impl Keys {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
+        let twilio = |token: &String| {
+            let base = settings.public_url.as_deref().and_then(web_url);
+            let base = base.context("twilio_auth_token needs public_url: the gateway's URL as Twilio reaches it")?;
+            let url = format!("{}/v1/receipts/twilio", base.as_str().trim_end_matches('/'));
+            anyhow::Ok((PKey::hmac(api_key("twilio_auth_token", token)?.as_bytes())?, url))
+        };
+        let sendgrid = |text: &String| {
+            let key = decode_base64(text.split("-----").nth(2).unwrap_or(text))
+                .and_then(|der| PKey::public_key_from_der(&der).ok());
+            key.context(
+                "sendgrid_public_key must be the verification key that SendGrid shows for its signed Event Webhook",
+            )
+        };
+        Ok(Self {
+            twilio: settings.twilio_auth_token.as_ref().map(twilio).transpose()?,
+            sendgrid: settings.sendgrid_public_key.as_ref().map(sendgrid).transpose()?,
+        })
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// Of the URL, and then each field's name and value, in order of name.
+fn twilio_signature(key: &PKey<Private>, url: &str, form: &[u8]) -> Option<String> {
+    let mut fields: Vec<_> = form_urlencoded::parse(form).collect();
+    fields.sort();
+    fields.dedup();
+    let signed = fields.iter().fold(url.to_owned(), |signed, (name, value)| signed + name + value);
+    let mac = Signer::new(MessageDigest::sha1(), key).ok()?.sign_oneshot_to_vec(signed.as_bytes()).ok()?;
+    Some(openssl::base64::encode_block(&mac))
+}
+
+pub(super) async fn twilio(
+    State(gateway): State<Arc<Gateway>>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<StatusCode, Error> {
+    let (key, url) =
+        gateway.receipts.twilio.as_ref().ok_or_else(|| Error::unauthorized("the gateway has no twilio_auth_token"))?;
+    let url = query.iter().fold(url.clone(), |url, query| format!("{url}?{query}"));
+    if !twilio_signature(key, &url, &body)
+        .is_some_and(|expected| is_same_secret(header(&headers, "x-twilio-signature"), &expected))
+    {
+        return Err(Error::unauthorized("the signature does not fit twilio_auth_token and public_url"));
+    }
+
+    let query = query.unwrap_or_default();
+    let fields: Value = form_urlencoded::parse(&body).chain(form_urlencoded::parse(query.as_bytes())).collect();
+    let status = match fields["MessageStatus"].as_str() {
+        Some("delivered") => Some("delivered"),
+        Some("undelivered" | "failed") => Some("undelivered"),
+        _ => None,
+    };
+    record(&gateway, "twilio", &fields["MessageSid"], status, &fields, &["bellpush_id", "MessageStatus", "ErrorCode"])
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn sendgrid(
+    State(gateway): State<Arc<Gateway>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<StatusCode, Error> {
+    let key = gateway
+        .receipts
+        .sendgrid
+        .as_ref()
+        .ok_or_else(|| Error::unauthorized("the gateway has no sendgrid_public_key"))?;
+    let signature = decode_base64(header(&headers, "x-twilio-email-event-webhook-signature")).unwrap_or_default();
+    let signed = [header(&headers, "x-twilio-email-event-webhook-timestamp").as_bytes(), &body].concat();
+    let verified = Verifier::new(MessageDigest::sha256(), key)
+        .and_then(|mut verifier| verifier.verify_oneshot(&signature, &signed));
+    if !verified.unwrap_or_default() {
+        return Err(Error::unauthorized("the signature does not fit sendgrid_public_key"));
+    }
+
+    let events: Vec<Value> = serde_json::from_slice(&body)
+        .map_err(|_| Error::new(StatusCode::BAD_REQUEST, "expected an array of events"))?;
+    for event in &events {
+        let status = match (event["event"].as_str(), event["type"].as_str()) {
+            (Some("delivered"), _) => Some("delivered"),
+            (Some("dropped"), _) | (Some("bounce"), Some("blocked")) => Some("undelivered"),
+            (Some("bounce"), _) => Some("bounced"),
+            _ => None,
+        };
+        // A late bounce can come without SendGrid's own id.
+        let id = event.get("sg_message_id").unwrap_or(&event["smtp-id"]);
+        record(&gateway, "sendgrid", id, status, event, &["bellpush_id", "event", "type", "status", "reason"]).await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// What is no receipt, or an unusable one, is passed over: the service would only send it again.
+async fn record(
+    gateway: &Gateway,
+    provider: &str,
+    id: &Value,
+    status: Option<&str>,
+    fields: &Value,
+    kept: &[&str],
+) -> Result<(), Error> {
+    if status.is_none() {
+        return Ok(());
+    }
+    let detail = kept.iter().filter_map(|name| Some((*name, fields.get(name)?.clone()))).collect::<Value>().to_string();
+    let params = [Some(provider), id.as_str(), status, Some(&detail)];
+    match gateway.db.value("$bp.bp_record_receipt($1, $2, $3, $4::pg_catalog.jsonb)", &params).await {
+        Err(Failure::Mistake { message, .. }) => tracing::warn!(provider, "a receipt was passed over: {message}"),
+        recorded => drop(recorded?),
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn twilios_own_example_gets_its_signature() {
+        let form = b"To=%2B18005551212&CallSid=CA1234567890ABCDE&Caller=%2B14158675309&Digits=1234&From=%2B14158675309";
+        let signature =
+            twilio_signature(&PKey::hmac(b"12345").unwrap(), "https://mycompany.com/myapp.php?foo=1&bar=2", form);
+        assert_eq!(signature.unwrap(), "RSOYDt4T1cUTdK1PDd93/VVr8B8=");
+    }
+}

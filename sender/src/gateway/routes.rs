@@ -1,0 +1,205 @@
+//! Each route is one call of a public SQL function, whose first argument is the token's user.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Gateway;
+use super::auth::User;
+use super::error::Error;
+
+/// The items of `bp_inbox($1, $2)`, as an array.
+pub const ITEMS: &str = r#"ARRAY(SELECT pg_catalog.to_jsonb(item) FROM $bp.bp_inbox($1, $2::pg_catalog.jsonb) i, LATERAL (
+    SELECT i.id::pg_catalog.text, i.type, i.title, i.body, i.url, i.data, i.image, i.icon, i.actions, i.created_at AS "createdAt",
+           i.seen_at AS "seenAt", i.read_at AS "readAt", i.archived_at AS "archivedAt") item)"#;
+const MAX_PAGE: u16 = 100;
+
+type Shared = State<Arc<Gateway>>;
+type Answer = Result<Json<Value>, Error>;
+
+pub(super) fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/vapid-key", get(vapid_key))
+        .route("/devices", get(devices).post(register))
+        .route("/devices/unregister", post(unregister))
+        .route("/devices/renew", post(renew))
+        .route("/devices/{id}", delete(remove))
+        .route("/inbox", get(inbox))
+        .route("/inbox/count", get(count))
+        .route("/inbox/mark", post(mark))
+        .route("/inbox/mark-all", post(mark_all))
+        .route("/preferences", get(preferences).put(set_preference))
+}
+
+impl Gateway {
+    /// `{name: value}`. The user is `$1`, and the other parameters follow.
+    async fn call(&self, name: &str, expression: &str, user: &User, more: &[Option<&str>]) -> Answer {
+        Ok(Json(json!({ name: self.db.value(expression, &[&[Some(&*user.id)], more].concat()).await? })))
+    }
+}
+
+fn found(value: Value, name: &str, otherwise: &str) -> Answer {
+    if value.is_null() { Err(Error::new(StatusCode::NOT_FOUND, otherwise)) } else { Ok(Json(json!({ name: value }))) }
+}
+
+#[derive(Deserialize)]
+struct Provider {
+    provider: Option<String>,
+}
+
+async fn vapid_key(State(gateway): Shared, _: User, Query(asked): Query<Provider>) -> Answer {
+    let key = gateway.db.value("$bp.bp_vapid_key($1)", &[asked.provider.as_deref()]).await?;
+    found(key, "key", "no sender with that Web Push provider has run yet")
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Device {
+    provider: String,
+    token: Token,
+    label: Option<String>,
+}
+
+/// A text, or a PushSubscription as it is.
+#[derive(Deserialize)]
+struct Token(Value);
+
+impl Token {
+    fn text(&self) -> String {
+        self.0.as_str().map_or_else(|| self.0.to_string(), str::to_owned)
+    }
+}
+
+async fn devices(State(gateway): Shared, user: User) -> Answer {
+    let query = r#"SELECT v.id::pg_catalog.text, v.provider, v.label, v.registered_at AS "registeredAt", v.disabled_at AS "disabledAt"
+                   FROM $bp.bp_device v WHERE v.user_id OPERATOR(pg_catalog.=) $1 ORDER BY v.registered_at DESC"#;
+    Ok(Json(json!({ "devices": gateway.db.rows(query, &[Some(&user.id)]).await? })))
+}
+
+async fn register(State(gateway): Shared, user: User, Json(device): Json<Device>) -> Answer {
+    let (token, options) = (device.token.text(), json!({ "label": device.label }).to_string());
+    let sql = "$bp.bp_register_device($1, $2, $3, $4::pg_catalog.jsonb)::pg_catalog.text";
+    gateway.call("id", sql, &user, &[Some(&device.provider), Some(&token), Some(&options)]).await
+}
+
+async fn unregister(State(gateway): Shared, user: User, Json(device): Json<Device>) -> Answer {
+    gateway
+        .call(
+            "removed",
+            "$bp.bp_unregister_device($1, $2, $3)",
+            &user,
+            &[Some(&device.provider), Some(&device.token.text())],
+        )
+        .await
+}
+
+async fn remove(State(gateway): Shared, user: User, Path(id): Path<i64>) -> Answer {
+    let sql = "$bp.bp_remove_devices($1, ARRAY[$2::bigint]) OPERATOR(pg_catalog.>) 0";
+    gateway.call("removed", sql, &user, &[Some(&id.to_string())]).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Renewal {
+    old: Token,
+    new: Token,
+}
+
+/// A service worker has no JWT.
+async fn renew(State(gateway): Shared, Json(renewal): Json<Renewal>) -> Answer {
+    gateway.admit("")?;
+    let sql = "$bp.bp_renew_subscription($1, $2)::pg_catalog.text";
+    found(
+        gateway.db.value(sql, &[Some(&renewal.old.text()), Some(&renewal.new.text())]).await?,
+        "id",
+        "no device has the old subscription",
+    )
+}
+
+/// The options of `bp_inbox`. SQL checks them.
+#[derive(Deserialize)]
+pub struct Page {
+    before: Option<String>,
+    limit: Option<u16>,
+    filter: Option<String>,
+    /// Separated by commas.
+    types: Option<String>,
+}
+
+impl Page {
+    fn counting(&self) -> Value {
+        json!({ "filter": self.filter, "types": self.types.as_ref().map(|types| types.split(',').collect::<Vec<_>>()) })
+    }
+
+    pub fn options(&self) -> Result<String, Error> {
+        if self.limit.is_some_and(|limit| !(1..=MAX_PAGE).contains(&limit)) {
+            return Err(Error::new(StatusCode::BAD_REQUEST, format!("limit must be from 1 to {MAX_PAGE}")));
+        }
+        let mut options = self.counting();
+        (options["before"], options["limit"]) = (json!(self.before), json!(self.limit));
+        Ok(options.to_string())
+    }
+}
+
+async fn inbox(State(gateway): Shared, user: User, Query(page): Query<Page>) -> Answer {
+    gateway.call("items", ITEMS, &user, &[Some(&page.options()?)]).await
+}
+
+async fn count(State(gateway): Shared, user: User, Query(page): Query<Page>) -> Answer {
+    gateway
+        .call("count", "$bp.bp_unread_count($1, $2::pg_catalog.jsonb)", &user, &[Some(&page.counting().to_string())])
+        .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Mark {
+    state: String,
+    ids: Vec<String>,
+}
+
+async fn mark(State(gateway): Shared, user: User, Json(mark): Json<Mark>) -> Answer {
+    let sql = "$bp.bp_mark($1, $2, ARRAY(SELECT pg_catalog.jsonb_array_elements_text($3::pg_catalog.jsonb)::bigint))";
+    gateway.call("changed", sql, &user, &[Some(&mark.state), Some(&json!(mark.ids).to_string())]).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MarkAll {
+    state: String,
+    types: Option<Vec<String>>,
+}
+
+async fn mark_all(State(gateway): Shared, user: User, Json(mark): Json<MarkAll>) -> Answer {
+    let options = json!({ "types": mark.types }).to_string();
+    gateway
+        .call("changed", "$bp.bp_mark_all($1, $2, $3::pg_catalog.jsonb)", &user, &[Some(&mark.state), Some(&options)])
+        .await
+}
+
+async fn preferences(State(gateway): Shared, user: User) -> Answer {
+    Ok(Json(
+        json!({ "preferences": gateway.db.rows("SELECT * FROM $bp.bp_preferences($1)", &[Some(&user.id)]).await? }),
+    ))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Choice {
+    r#type: String,
+    channel: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    enabled: Option<bool>,
+}
+
+async fn set_preference(State(gateway): Shared, user: User, Json(choice): Json<Choice>) -> Answer {
+    let enabled = choice.enabled.map(|enabled| enabled.to_string());
+    let params = [Some(&*user.id), Some(&choice.r#type), Some(&choice.channel), enabled.as_deref()];
+    gateway.db.value("$bp.bp_set_preference($1, $2, $3, $4::boolean)::pg_catalog.text", &params).await?;
+    preferences(State(gateway), user).await
+}

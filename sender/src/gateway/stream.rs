@@ -1,0 +1,202 @@
+//! The live inbox. One task follows the change feed for all streams, and only tells each that its inbox has changed.
+//! A stream then sends the inbox as it now is. So nothing queues up for a slow client, and none can miss anything.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
+use axum::extract::{Query, State, WebSocketUpgrade};
+use axum::http::header::ORIGIN;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use serde_json::Value;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Gateway;
+use super::auth::{LEEWAY_SECONDS, User};
+use super::error::Error;
+use super::routes::{ITEMS, Page};
+use crate::net::jwt::now;
+use crate::trouble::Trouble;
+
+const POLL_EVERY: Duration = Duration::from_millis(25);
+/// As many changes as `bp_inbox_changes` gives at once.
+const FULL_PAGE: usize = 1000;
+/// Changes that come closer together than this share a message.
+const SEND_AT_MOST_EVERY: Duration = Duration::from_millis(50);
+const SEND_WITHIN: Duration = Duration::from_secs(30);
+/// Proxies close what has been silent for a minute, and a page cannot see a ping.
+const HEARTBEAT: Duration = Duration::from_secs(25);
+const STREAMS_PER_USER: usize = 20;
+const TOKEN_EXPIRED: u16 = 4401;
+
+pub struct Hub {
+    users: Mutex<HashMap<String, watch::Sender<()>>>,
+    has_streams: Notify,
+    places: Arc<Semaphore>,
+    /// So that a broadcast to everybody who is connected leaves the connections free for the feed and for requests.
+    reads: Semaphore,
+    stop: CancellationToken,
+}
+
+impl Hub {
+    pub fn new(max_streams: usize, connections: usize, stop: &CancellationToken) -> Self {
+        Self {
+            users: Mutex::default(),
+            has_streams: Notify::new(),
+            places: Semaphore::new(max_streams.min(Semaphore::MAX_PERMITS)).into(),
+            reads: Semaphore::new(connections),
+            stop: stop.clone(),
+        }
+    }
+
+    fn users(&self) -> MutexGuard<'_, HashMap<String, watch::Sender<()>>> {
+        self.users.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A stream's place among its user's.
+struct Seat {
+    gateway: Arc<Gateway>,
+    user: User,
+    changes: watch::Receiver<()>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Seat {
+    fn take(gateway: &Arc<Gateway>, user: User) -> Result<Self, Error> {
+        let hub = &gateway.hub;
+        let place = hub.places.clone().try_acquire_owned();
+        let place =
+            place.map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "this gateway has its max_streams"))?;
+        let mut users = hub.users();
+        let bell = users.entry(user.id.clone()).or_default();
+        if bell.receiver_count() >= STREAMS_PER_USER {
+            return Err(Error::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("a user may have {STREAMS_PER_USER} streams"),
+            ));
+        }
+        hub.has_streams.notify_one();
+        Ok(Self { gateway: gateway.clone(), user, changes: bell.subscribe(), _place: place })
+    }
+
+    async fn read(&self, options: &str) -> Result<Value, Error> {
+        let _turn = self.gateway.hub.reads.acquire().await;
+        let sql = format!(
+            "pg_catalog.jsonb_build_object('type', 'inbox', 'unread', $bp.bp_unread_count($1), 'items', {ITEMS})"
+        );
+        Ok(self.gateway.db.value(&sql, &[Some(&self.user.id), Some(options)]).await?)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut users = self.gateway.hub.users();
+        if users.get(&self.user.id).is_some_and(|bell| bell.receiver_count() == 1) {
+            users.remove(&self.user.id);
+        }
+    }
+}
+
+pub(super) async fn follow_the_feed(gateway: Arc<Gateway>) {
+    let (hub, mut trouble) = (&gateway.hub, Trouble::new("cannot follow the inbox's changes"));
+    let mut cursor: Option<String> = None;
+    loop {
+        if hub.users().is_empty() {
+            cursor = None;
+            hub.has_streams.notified().await;
+            continue;
+        }
+        let changes = match gateway
+            .db
+            .rows("SELECT cursor, change, user_id FROM $bp.bp_inbox_changes($1)", &[cursor.as_deref()])
+            .await
+        {
+            Ok(changes) => changes,
+            Err(failure) => {
+                trouble.pause(&failure.into()).await;
+                continue;
+            }
+        };
+        trouble.over();
+        for change in &changes {
+            let users = hub.users();
+            match change["user_id"].as_str() {
+                Some(id) => users.get(id).into_iter().for_each(|bell| bell.send_replace(())),
+                // The feed starts here, and anything may have come before.
+                None => users.values().for_each(|bell| bell.send_replace(())),
+            }
+        }
+        cursor = changes.last().and_then(|change| change["cursor"].as_str()).map(str::to_owned).or(cursor);
+        if changes.len() < FULL_PAGE {
+            sleep(POLL_EVERY).await;
+        }
+    }
+}
+
+pub(super) async fn open(
+    State(gateway): State<Arc<Gateway>>,
+    user: User,
+    headers: HeaderMap,
+    Query(page): Query<Page>,
+    upgrade: WebSocketUpgrade,
+) -> Result<Response, Error> {
+    // Browsers do not apply CORS to a WebSocket. A page of the gateway's own origin names it too.
+    let is_own = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, host)| headers.get("host").is_some_and(|own| own == host))
+    };
+    if headers.get(ORIGIN).is_some_and(|origin| !gateway.allows(origin) && !origin.to_str().is_ok_and(is_own)) {
+        return Err(Error::new(StatusCode::FORBIDDEN, "this page's origin is not in allowed_origins"));
+    }
+    let (options, seat) = (page.options()?, Seat::take(&gateway, user)?);
+    let first = seat.read(&options).await?;
+    // A client has nothing to say, and the default buffers would be most of a stream's memory.
+    let upgrade = upgrade
+        .protocols(["bellpush"])
+        .read_buffer_size(256)
+        .write_buffer_size(0)
+        .max_message_size(1024)
+        .max_frame_size(1024);
+    Ok(upgrade.on_upgrade(async move |mut socket| {
+        let (stop, lifetime) =
+            (seat.gateway.hub.stop.clone(), seat.user.expires_at.saturating_add(LEEWAY_SECONDS).saturating_sub(now()));
+        let (code, reason) = tokio::select! {
+            () = keep_sending(&mut socket, seat, &options, first) => (close_code::AGAIN, "connect again"),
+            () = sleep(Duration::from_secs(lifetime)) => (TOKEN_EXPIRED, "the token has expired"),
+            () = stop.cancelled() => (close_code::RESTART, "the gateway is stopping"),
+        };
+        let _ =
+            timeout(SEND_WITHIN, socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() })))).await;
+    }))
+}
+
+/// Returns when the client is gone or too slow, or the database is away.
+async fn keep_sending(socket: &mut WebSocket, mut seat: Seat, options: &str, first: Value) {
+    let (mut next, mut last_sent) = (Some(first), [0; 32]);
+    loop {
+        let text = next.take().map(|message| message.to_string());
+        if let Some(text) = text {
+            let digest = openssl::sha::sha256(text.as_bytes());
+            if std::mem::replace(&mut last_sent, digest) != digest && !send(socket, text).await {
+                return;
+            }
+            sleep(SEND_AT_MOST_EVERY).await;
+        }
+        tokio::select! {
+            _ = seat.changes.changed() => match seat.read(options).await {
+                Ok(message) => next = Some(message),
+                Err(_) => return,
+            },
+            () = sleep(HEARTBEAT) => if !send(socket, r#"{"type":"ping"}"#.to_owned()).await { return },
+            heard = socket.recv() => if !matches!(heard, Some(Ok(_))) { return },
+        }
+    }
+}
+
+async fn send(socket: &mut WebSocket, text: String) -> bool {
+    matches!(timeout(SEND_WITHIN, socket.send(text.into())).await, Ok(Ok(())))
+}

@@ -1,0 +1,175 @@
+//! Who may look, and that an action was asked for on one of our own pages.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::Form;
+use axum::extract::{Request, State};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, COOKIE, HOST, REFERRER_POLICY, SET_COOKIE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use hkdf::hmac::{Hmac, Mac};
+use maud::html;
+use serde::Deserialize;
+use sha2::Sha256;
+
+use super::Studio;
+use super::page::{Problem, bare, own_page};
+use crate::net::jwt::now;
+use crate::web::is_same_secret;
+
+const COOKIE_NAME: &str = "bellpush_studio";
+const SESSION_SECONDS: u64 = 12 * 3600;
+
+pub struct Access {
+    token: Option<String>,
+    /// Signs sessions and forms. Made from the token, so that they outlive a restart and end with a change of it.
+    key: Hmac<Sha256>,
+}
+
+impl Access {
+    pub fn new(token: Option<String>, listen: SocketAddr) -> Result<Self> {
+        const HOW: &str = "`openssl rand -hex 24` makes one";
+        ensure!(
+            token.is_some() || listen.ip().is_loopback(),
+            "it listens beyond this machine only with a token under [studio]: {HOW}"
+        );
+        ensure!(token.as_ref().is_none_or(|token| token.len() >= 16), "token must have 16 characters or more: {HOW}");
+        let mut random = [0; 32];
+        openssl::rand::rand_bytes(&mut random)?;
+        let key = Hmac::new_from_slice(token.as_ref().map_or(&random, |token| token.as_bytes()))
+            .expect("HMAC takes a key of any length");
+        Ok(Self { token, key })
+    }
+
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
+    fn sign(&self, text: &str) -> String {
+        format!("{:x}", self.key.clone().chain_update(text).finalize().into_bytes())
+    }
+
+    /// What a form must send back. No other site can read it.
+    pub fn form_key(&self, headers: &HeaderMap) -> String {
+        self.sign(&format!("form {}", session_in(headers).unwrap_or_default()))
+    }
+
+    pub fn check_form(&self, headers: &HeaderMap, key: &str) -> Result<(), Problem> {
+        let stale = || {
+            Problem::new(
+                StatusCode::FORBIDDEN,
+                "That form is out of date, or is not ours. Reload the page, and try again.",
+            )
+        };
+        is_same_secret(key, &self.form_key(headers)).then_some(()).ok_or_else(stale)
+    }
+
+    fn is_signed_in(&self, headers: &HeaderMap) -> bool {
+        let Some((ends, signature)) = session_in(headers).and_then(|session| session.split_once('.')) else {
+            return false;
+        };
+        is_same_secret(signature, &self.sign(&format!("session {ends}")))
+            && ends.parse().is_ok_and(|ends: u64| ends > now())
+    }
+}
+
+fn session_in(headers: &HeaderMap) -> Option<&str> {
+    let mut cookies = headers.get_all(COOKIE).iter().flat_map(HeaderValue::to_str).flat_map(|line| line.split(';'));
+    cookies.find_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('='))
+}
+
+/// Another site can point its own name at 127.0.0.1, and so read what is served there.
+fn names_this_machine(headers: &HeaderMap) -> bool {
+    let authority = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<axum::http::uri::Authority>().ok());
+    let host = authority.as_ref().map_or("", |authority| authority.host().trim_matches(['[', ']']));
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+pub(super) async fn guard(State(studio): State<Arc<Studio>>, request: Request, next: Next) -> Response {
+    let (access, headers) = (&studio.access, request.headers());
+    if access.has_token() && !access.is_signed_in(headers) {
+        sign_in_page(&own_page(&format!(".{}", request.uri())), false)
+    } else if !access.has_token() && !names_this_machine(headers) {
+        Problem::new(
+            StatusCode::FORBIDDEN,
+            "Without a token the studio answers only at localhost. Set token under [studio].",
+        )
+        .into_response()
+    } else {
+        next.run(request).await
+    }
+}
+
+fn sign_in_page(back: &str, was_wrong: bool) -> Response {
+    let form = html! {
+        h1 { "Sign in" }
+        form.stack method="post" action="sign-in" {
+            input type="hidden" name="back" value=(back);
+            label { "Token" input type="password" name="token" required autofocus autocomplete="current-password"; }
+            @if was_wrong { p.notice.bad role="alert" { "That is not the token." } }
+            button.primary { "Sign in" }
+            p.faint { "It is " code { "token" } " under " code { "[studio]" } " in the config." }
+        }
+    };
+    (StatusCode::UNAUTHORIZED, bare("Sign in", &form)).into_response()
+}
+
+fn with_session(headers: &HeaderMap, session: &str, seconds: u64, back: &str) -> Response {
+    let secure = if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "; Secure" } else { "" };
+    let cookie = format!("{COOKIE_NAME}={session}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+    ([(SET_COOKIE, cookie)], Redirect::to(&own_page(back))).into_response()
+}
+
+#[derive(Deserialize)]
+pub struct SignIn {
+    token: String,
+    back: String,
+}
+
+pub(super) async fn sign_in(
+    State(studio): State<Arc<Studio>>,
+    headers: HeaderMap,
+    Form(form): Form<SignIn>,
+) -> Response {
+    let given = form.token.trim().trim_matches(['"', '\'']);
+    if !studio.access.token.as_ref().is_some_and(|token| is_same_secret(given, token)) {
+        return sign_in_page(&form.back, true);
+    }
+    let ends = now() + SESSION_SECONDS;
+    let session = format!("{ends}.{}", studio.access.sign(&format!("session {ends}")));
+    with_session(&headers, &session, SESSION_SECONDS, &form.back)
+}
+
+#[derive(Deserialize)]
+pub struct SignOut {
+    key: String,
+}
+
+pub(super) async fn sign_out(
+    State(studio): State<Arc<Studio>>,
+    headers: HeaderMap,
+    Form(form): Form<SignOut>,
+) -> Result<Response, Problem> {
+    studio.access.check_form(&headers, &form.key)?;
+    Ok(with_session(&headers, "", 0, "./"))
+}
+
+/// Should text ever get through as markup, it still could not run.
+pub async fn harden(mut response: Response) -> Response {
+    let policy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; \
+                  base-uri 'none'; frame-ancestors 'none'";
+    for (name, value) in [
+        (CONTENT_SECURITY_POLICY, policy),
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "no-referrer"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

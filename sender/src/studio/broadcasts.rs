@@ -1,0 +1,66 @@
+//! Broadcasts, and how far they have got.
+
+use maud::{Markup, html};
+
+use super::page::{Page, Row, Visit, empty, link, status};
+
+/// To count a broadcast's deliveries is to read them all, so a larger one's are counted only when asked for.
+const QUERY: &str = "
+    SELECT b.id, b.topic, b.type, b.title, b.status, b.total, b.reached, extract(epoch FROM b.due_at) AS at, c.queued, c.sent, c.failed
+    FROM (
+        SELECT id, topic, type, title, status, total, reached, due_at FROM $bp.bp_broadcast_progress
+        WHERE $1 IS NULL OR id < $1::bigint ORDER BY id DESC LIMIT 10
+    ) b
+    LEFT JOIN LATERAL (
+        SELECT queued, sent, failed FROM $bp.bp_broadcast_progress own WHERE own.id = b.id AND (b.reached <= 5000 OR b.id = $2::bigint) OFFSET 0
+    ) c ON true
+    ORDER BY b.id DESC";
+
+pub(super) async fn show(visit: Visit) -> Page {
+    let broadcasts = visit.rows(QUERY, &[visit.asked("before"), visit.asked("count")]).await?;
+    let content = html! {
+        @if broadcasts.is_empty() {
+            div.card { (empty("No broadcasts", "A broadcast reaches a topic, a list or everyone in the background. You can pause or cancel it here.", "SELECT bp_broadcast('*', 'Our sale starts today');")) }
+        }
+        @for broadcast in &broadcasts { (card(&visit, broadcast)) }
+        @if let Some(last) = broadcasts.get(9) { p { a href=(link("broadcasts", &[("before", &last.text("id"))])) { "Older →" } } }
+    };
+    visit.page("Broadcasts", &content)
+}
+
+fn card(visit: &Visit, broadcast: &Row) -> Markup {
+    let (id, state) = (broadcast.text("id"), broadcast.text("status"));
+    let audience = match broadcast.0["topic"].as_str() {
+        None => "a list".to_owned(),
+        Some("*") => "everyone".to_owned(),
+        Some(topic) => format!("the topic {topic}"),
+    };
+    // What its fan-out has queued can still be stopped.
+    let is_over = state == "canceled" || state == "done" && broadcast.0["queued"] == 0;
+    html! {
+        article.card.padded {
+            div.line {
+                h2.clip { (status(&state)) " " (broadcast.text(if broadcast.has("title") { "title" } else { "type" })) }
+                span.faint { "to " (audience) " · #" (id) " · " (broadcast.when("at")) }
+            }
+            @if broadcast.has("total") { progress value=(broadcast.text("reached")) max=(broadcast.number("total").max(1.0)) aria-label="Users reached" {} }
+            @else if state == "running" { progress aria-label="Users reached" {} }
+            div.line {
+                span {
+                    strong { (broadcast.count("reached")) } @if broadcast.has("total") { " of " (broadcast.count("total")) } " users reached"
+                    @if broadcast.has("queued") {
+                        @for column in ["sent", "queued", "failed"] { " · " strong { (broadcast.count(column)) } " " (column) }
+                    } @else {
+                        " · " a href=(link("broadcasts", &[("count", &id), ("before", visit.asked("before").unwrap_or_default())])) { "Count its deliveries" }
+                    }
+                }
+                @if !is_over {
+                    div.actions {
+                        @if state == "paused" { (visit.button("Resume", "resume", &id, None)) } @else { (visit.button("Pause", "pause", &id, None)) }
+                        (visit.button("Cancel", "cancel", &id, Some("Cancel this broadcast? It cannot be resumed.")))
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Charts over time, as SVG that stretches. Their text is HTML, so that it does not.
+
+use maud::{Markup, html};
+
+use super::page::iso;
+
+const COLOURS: usize = 8;
+const HEIGHT: f64 = 100.0;
+
+pub struct Chart<'a> {
+    pub title: &'a str,
+    pub headline: String,
+    /// When each bucket starts.
+    pub starts: &'a [f64],
+    /// For each provider, its value in each bucket that has one.
+    pub series: Vec<(&'a str, Vec<Option<f64>>)>,
+    pub format: fn(f64) -> String,
+    /// Counts stand on each other as bars. Means are lines.
+    pub adds_up: bool,
+}
+
+pub fn colour(index: usize) -> String {
+    format!("c{}", index % COLOURS)
+}
+
+/// The least of 1, 2, 4, 6, 8 and 10 times a power of ten that is not below it.
+fn round_up(value: f64) -> f64 {
+    let power = 10_f64.powf(value.log10().floor());
+    [1.0, 2.0, 4.0, 6.0, 8.0].map(|step| step * power).into_iter().find(|round| *round >= value).unwrap_or(10.0 * power)
+}
+
+impl Chart<'_> {
+    /// The sum of the first series in a bucket.
+    fn stack(&self, bucket: usize, series: usize) -> f64 {
+        self.series[..series].iter().filter_map(|(_, values)| values[bucket]).sum()
+    }
+
+    fn label(&self, bucket: usize) -> String {
+        let values = self
+            .series
+            .iter()
+            .filter_map(|(name, values)| Some(format!("\n{name}: {}", (self.format)(values[bucket]?))));
+        iso(self.starts[bucket]).replace('T', " ").replace(":00Z", " UTC") + &values.collect::<String>()
+    }
+
+    pub fn draw(&self, since: &str) -> Markup {
+        let buckets = 0..self.starts.len();
+        let top = round_up(match self.adds_up {
+            true => buckets.clone().map(|bucket| self.stack(bucket, self.series.len())).fold(2.0, f64::max),
+            false => self.series.iter().flat_map(|(_, values)| values.iter().flatten().copied()).fold(0.002, f64::max),
+        });
+        let y = |value: f64| HEIGHT * (1.0 - value / top);
+        // A bucket without a neighbour is a line of no length, which its round ends make a dot.
+        let line = |values: &[Option<f64>]| -> String {
+            let point = |bucket: usize| {
+                let joins = bucket > 0 && values[bucket - 1].is_some();
+                Some(format!("{}{bucket}.5 {:.1}h0", if joins { 'L' } else { 'M' }, y(values[bucket]?)))
+            };
+            buckets.clone().filter_map(point).collect()
+        };
+        html! {
+            figure.card.chart {
+                figcaption { h2 { (self.title) } strong { (self.headline) } }
+                div.scale aria-hidden="true" { span { ((self.format)(top)) } span { ((self.format)(top / 2.0)) } span { "0" } }
+                svg viewBox={ "0 0 " (buckets.len()) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label={ (self.title) ", by provider" } {
+                    path.grid d={ @for level in [0.0, HEIGHT / 2.0, HEIGHT] { "M0 " (level) "H" (buckets.len()) } } {}
+                    @for (index, (_, values)) in self.series.iter().enumerate() {
+                        g class=(colour(index)) {
+                            @if self.adds_up {
+                                @for (bucket, value) in values.iter().enumerate().filter_map(|(bucket, value)| Some((bucket, (*value)?))) {
+                                    rect x={ (bucket) ".12" } width="0.76" y=(format!("{:.2}", y(self.stack(bucket, index + 1)))) height=(format!("{:.2}", HEIGHT * value / top)) {}
+                                }
+                            } @else {
+                                path.line d=(line(values)) {}
+                            }
+                        }
+                    }
+                    @for bucket in buckets.clone() { rect.hover x=(bucket) width="1" height=(HEIGHT) { title { (self.label(bucket)) } } }
+                }
+                div.times aria-hidden="true" { span { (since) " ago" } span { "now" } }
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `bellpush studio`: the operator's pages. They are rendered here, by a template engine that escapes all that it is given,
+//! and work without scripts. Every link is relative, so a proxy may serve them under any path.
+
+mod access;
+mod actions;
+mod activity;
+mod broadcasts;
+mod chart;
+mod overview;
+mod page;
+mod queue;
+mod reasons;
+mod webhooks;
+mod workflows;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::ServerConfig;
+use crate::db::Pool;
+use crate::web::{self, asset};
+
+const CONNECTIONS: usize = 3;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    token: Option<String>,
+}
+
+struct Studio {
+    db: Pool,
+    access: access::Access,
+}
+
+/// Serves the `[studio]` of the config at `path` until `stop` is cancelled.
+pub async fn studio(path: &Path, stop: &CancellationToken) -> Result<()> {
+    let ServerConfig { location, listen, own: Settings { token } } = ServerConfig::load(path, "studio", 8788)?;
+    let access = access::Access::new(token, listen).with_context(|| format!("{}: studio", path.display()))?;
+    let denied = "Grant this user the role bellpush_admin, or bellpush_monitor to only look. [studio] may have its own database_url.";
+    let probe = "EXISTS (SELECT FROM $bp.bp_sender)";
+    let Some(db) = web::connect(&location, CONNECTIONS, probe, denied, stop).await? else { return Ok(()) };
+    let studio = Arc::new(Studio { db, access });
+
+    let routes = Router::new()
+        .route("/", get(overview::show))
+        .route("/queue", get(queue::show))
+        .route("/activity", get(activity::show))
+        .route("/broadcasts", get(broadcasts::show))
+        .route("/workflows", get(workflows::show))
+        .route("/webhooks", get(webhooks::show))
+        .route("/act", post(actions::act))
+        .route("/sign-out", post(access::sign_out))
+        .fallback(page::not_found)
+        .layer(from_fn_with_state(studio.clone(), access::guard))
+        .route("/sign-in", post(access::sign_in))
+        .route("/studio.css", asset("text/css; charset=utf-8", include_str!("studio.css")))
+        .route("/studio.js", asset("text/javascript; charset=utf-8", include_str!("studio.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
+        .route("/healthz", get(async || "ok\n"))
+        .layer(map_response(access::harden))
+        .with_state(studio);
+    web::serve("studio", listen, routes, stop).await
+}

@@ -1,0 +1,142 @@
+//! How it is all going.
+
+use std::collections::BTreeSet;
+
+use maud::{Markup, html};
+
+use super::chart::{Chart, colour};
+use super::page::{Page, Row, Visit, count, empty, link, reply, span, status, table};
+use crate::net::jwt::now;
+
+/// Each with its bucket in hours, and how many of those it has.
+const RANGES: [(&str, u64, u64); 3] = [("24 hours", 1, 24), ("7 days", 6, 28), ("30 days", 24, 30)];
+
+const THROUGHPUT: &str = "
+    SELECT floor(extract(epoch FROM t.hour) / $2::bigint) * $2::bigint AS start, coalesce(nullif(t.provider, ''), t.channel) AS provider,
+           sum(t.deliveries) FILTER (WHERE t.went) AS sent, sum(t.deliveries) FILTER (WHERE NOT t.went) AS failed,
+           extract(epoch FROM sum(t.total_delay) FILTER (WHERE t.status = 'sent')) AS delay
+    FROM (
+        SELECT c.hour, c.provider, c.channel, c.status, c.status IN ('sent', 'delivered') AS went,
+               sum(c.deliveries) AS deliveries, sum(c.total_delay) AS total_delay
+        FROM $bp.bp_throughput c
+        WHERE c.hour >= to_timestamp($1::bigint) AND (c.status IN ('sent', 'failed', 'expired') OR c.channel = 'inApp' AND c.status = 'delivered')
+        GROUP BY 1, 2, 3, 4
+    ) t
+    GROUP BY 1, 2";
+const BACKLOG: &str = "SELECT provider, due, in_flight, waiting, dead, extract(epoch FROM oldest_due_age) AS oldest, held_reason FROM $bp.bp_status()";
+const SENDERS: &str = "
+    SELECT name, version, array_to_string(providers, ', ') AS providers, seen_at > now() - interval '20 s' AS is_live,
+           extract(epoch FROM started_at) AS started, extract(epoch FROM seen_at) AS seen
+    FROM $bp.bp_sender ORDER BY is_live DESC, started_at LIMIT 100";
+
+pub(super) async fn show(visit: Visit) -> Page {
+    let (range, hours, buckets) =
+        RANGES.into_iter().find(|(name, ..)| visit.asked("range") == Some(name)).unwrap_or(RANGES[0]);
+    let (size, last) = (hours * 3600, now() / (hours * 3600));
+    let starts: Vec<f64> = (last + 1 - buckets..=last).map(|bucket| (bucket * size) as f64).collect();
+    let (since, size) = (starts[0].to_string(), size.to_string());
+    let params = [Some(&*since), Some(&*size)];
+    let (throughput, backlog, senders) =
+        tokio::try_join!(visit.rows(THROUGHPUT, &params), visit.rows(BACKLOG, &[]), visit.rows(SENDERS, &[]))?;
+
+    let total = |column: &str| backlog.iter().fold(0.0, |sum, row| sum + row.number(column));
+    let live = senders.iter().filter(|sender| sender.has("is_live")).count();
+    let tiles = [("due", "Due"), ("in_flight", "In flight"), ("waiting", "Waiting"), ("dead", "Dead")];
+    let content = html! {
+        @for held in backlog.iter().filter(|row| row.has("held_reason")) {
+            div.notice.bad {
+                strong { (held.text("provider")) " is held" } ", because its service refuses the credential. Nothing is lost: mend the key in the config, and restart the sender. "
+                (reply(&held.text("held_reason")))
+            }
+        }
+        @if live == 0 { p.notice.warn { strong { "No sender is running." } " Notifications wait in the queue until you start " code { "bellpush run" } "." } }
+        div.tiles {
+            @for (state, name) in tiles {
+                a.card.tile.alarming[state == "dead" && total(state) > 0.0] href=(link("queue", &[("state", state)])) { span { (name) } strong { (count(total(state))) } }
+            }
+        }
+        div.bar {
+            h2 { "Deliveries" }
+            nav.tabs aria-label="Range" { @for (name, ..) in RANGES { a href=(link("./", &[("range", name)])) aria-current=[(name == range).then_some("true")] { (name) } } }
+        }
+        (charts(&throughput, &starts, range))
+        h2 { "Backlog" }
+        div.card { (providers(&backlog)) }
+        h2 { "Senders" }
+        div.card {
+            @if senders.is_empty() { (empty("No sender has checked in", "Each running sender shows here within a few seconds.", "bellpush run")) } @else {
+                (table(["Sender", "State", "Providers", "Version", "Started", "Last seen"], senders.iter().map(|sender| [
+                    html! { (sender.text("name")) },
+                    status(if sender.has("is_live") { "live" } else { "silent" }),
+                    html! { (sender.text("providers")) },
+                    html! { (sender.text("version")) },
+                    sender.when("started"),
+                    sender.when("seen"),
+                ])))
+            }
+        }
+    };
+    visit.page("Overview", &content)
+}
+
+fn charts(rows: &[Row], starts: &[f64], range: &str) -> Markup {
+    if rows.is_empty() {
+        let advice = "What is sent, what fails and how long it takes is charted here, by provider.";
+        return html! { div.card { (empty(&format!("Nothing in the last {range}"), advice, "SELECT bp_notify(42, 'Hello');")) } };
+    }
+    let names: BTreeSet<String> = rows.iter().map(|row| row.text("provider")).collect();
+    let series = |value: &dyn Fn(&Row) -> Option<f64>| {
+        let at = |name: &str, start: &f64| {
+            rows.iter().find(|row| row.number("start") == *start && row.0["provider"] == name).and_then(value)
+        };
+        names.iter().map(|name| (name.as_str(), starts.iter().map(|start| at(name, start)).collect())).collect()
+    };
+    let sum = |column: &str, having: &str| {
+        rows.iter().filter(|row| row.has(having)).fold(0.0, |sum, row| sum + row.number(column))
+    };
+    let counts = [("Sent", "sent"), ("Failed", "failed")].map(|(title, column)| Chart {
+        title,
+        headline: count(sum(column, column)),
+        starts,
+        series: series(&|row| row.0[column].as_f64()),
+        format: count,
+        adds_up: true,
+    });
+    let delay = Chart {
+        title: "Mean delay",
+        headline: span(sum("delay", "delay") / sum("sent", "delay").max(1.0)),
+        starts,
+        series: series(&|row| Some(row.0["delay"].as_f64()? / row.number("sent"))),
+        format: span,
+        adds_up: false,
+    };
+    html! {
+        div.charts { @for chart in counts.iter().chain([&delay]) { (chart.draw(range)) } }
+        ul.legend { @for (index, name) in names.iter().enumerate() { li class=(colour(index)) { (name) } } }
+    }
+}
+
+fn providers(backlog: &[Row]) -> Markup {
+    if backlog.is_empty() {
+        return empty("No providers yet", "A sender adds those in its config as it starts.", "bellpush init");
+    }
+    let cells = |row: &Row| {
+        let provider = row.text("provider");
+        let jobs = |state: &str| {
+            html! {
+                @if row.number(state) == 0.0 { span.faint { "0" } } @else {
+                    a href=(link("queue", &[("state", state), ("provider", &provider)])) { (row.count(state)) }
+                }
+            }
+        };
+        [
+            html! { @if provider.is_empty() { "In the database" } @else { (provider) } " " @if row.has("held_reason") { (status("held")) } },
+            jobs("due"),
+            jobs("in_flight"),
+            jobs("waiting"),
+            jobs("dead"),
+            html! { @if row.has("oldest") { (span(row.number("oldest"))) } @else { span.faint { "–" } } },
+        ]
+    };
+    table(["Provider", "#Due", "#In flight", "#Waiting", "#Dead", "#Oldest due"], backlog.iter().map(cells))
+}

@@ -1,0 +1,120 @@
+//! The jobs, by state.
+
+use maud::{Markup, html};
+
+use super::page::{Page, Row, Visit, count, empty, link, reply, table, user_link};
+
+const PAGE_SIZE: usize = 50;
+
+/// Each with its name, which jobs it is, and what to say if it has none.
+const STATES: [(&str, &str, &str, &str); 4] = [
+    ("due", "Due", "j.status = 'pending' AND j.run_at <= now()", "The senders are keeping up."),
+    (
+        "in_flight",
+        "In flight",
+        "j.claimed_at IS NOT NULL AND j.run_at > now()",
+        "A job is here from its claim until its outcome is recorded.",
+    ),
+    (
+        "waiting",
+        "Waiting",
+        "j.claimed_at IS NULL AND j.status = 'pending' AND j.run_at > now()",
+        "Retries, scheduled sends, digests and delays wait here.",
+    ),
+    ("dead", "Dead", "j.status = 'dead'", "A job that runs out of attempts is kept here, to be redriven."),
+];
+
+pub(super) async fn show(visit: Visit) -> Page {
+    let backlog = visit.rows("SELECT provider, due, in_flight, waiting, dead FROM $bp.bp_status()", &[]).await?;
+    let provider = visit.asked("provider");
+    let chosen = || backlog.iter().filter(|row| provider.is_none_or(|provider| row.0["provider"] == provider));
+    let total = |state: &str| chosen().fold(0.0, |sum, row| sum + row.number(state));
+    // Unless told, it opens on what most needs looking at.
+    let (state, name, condition, advice) = STATES
+        .into_iter()
+        .find(|(state, ..)| visit.asked("state") == Some(state))
+        .or(STATES.into_iter().rev().find(|(state, ..)| total(state) > 0.0))
+        .unwrap_or(STATES[0]);
+    let jobs = visit
+        .rows(
+            &format!(
+                "SELECT j.id, j.kind, j.provider, j.attempts, j.last_error, j.notification_id, n.user_id, coalesce(n.title, n.type) AS title, j.state -> 'id' AS broadcast,
+                        extract(epoch FROM CASE WHEN j.run_at > now() THEN coalesce(j.claimed_at, j.run_at) ELSE j.run_at END) AS at
+                 FROM (
+                     SELECT * FROM $bp.bp_job j WHERE {condition} AND ($1 IS NULL OR j.provider = $1) AND ($2 IS NULL OR j.id < $2::bigint)
+                     ORDER BY j.id DESC LIMIT {PAGE_SIZE}
+                 ) j
+                 LEFT JOIN $bp.bp_notification n ON n.id = j.notification_id ORDER BY j.id DESC"
+            ),
+            &[provider, visit.asked("before")],
+        )
+        .await?;
+
+    let provider = provider.unwrap_or_default();
+    let time = match state {
+        "due" => "Due",
+        "in_flight" => "Claimed",
+        "waiting" => "Next run",
+        _ => "Died",
+    };
+    let content = html! {
+        div.bar {
+            nav.tabs aria-label="State" {
+                @for (key, name, ..) in STATES {
+                    a href=(link("queue", &[("state", key), ("provider", provider)])) aria-current=[(key == state).then_some("true")] { (name) " " b { (count(total(key))) } }
+                }
+            }
+            div.inline {
+                form.inline action="queue" {
+                    input type="hidden" name="state" value=(state);
+                    select name="provider" aria-label="Provider" {
+                        option value="" { "All providers" }
+                        @for key in backlog.iter().filter_map(|row| row.0["provider"].as_str()) { option selected[key == provider] { (key) } }
+                    }
+                    button { "Filter" }
+                }
+                @if state == "dead" && total(state) > 0.0 {
+                    (visit.form("redrive-all", provider, Some(&format!("Send all {} dead jobs again?", count(total(state)))), &html! { button.primary { "Redrive all" } }))
+                }
+            }
+        }
+        div.card {
+            @if jobs.is_empty() { (empty(&format!("No job is {}", name.to_lowercase()), advice, "")) } @else {
+                (table(["Job", "For", "#Attempts", time, "Last error", "Actions"], jobs.iter().map(|job| cells(&visit, state, job))))
+            }
+        }
+        @if let Some(last) = jobs.get(PAGE_SIZE - 1) {
+            p { a href=(link("queue", &[("state", state), ("provider", provider), ("before", &last.text("id"))])) { "Older jobs →" } }
+        }
+    };
+    visit.page("Queue", &content)
+}
+
+fn cells(visit: &Visit, state: &str, job: &Row) -> [Markup; 6] {
+    let id = job.text("id");
+    [
+        html! { span.whole { strong { (job.text(if job.has("provider") { "provider" } else { "kind" })) } " " span.faint { "#" (id) } } },
+        html! {
+            @if job.has("title") {
+                div {
+                    a.clip href=(link("activity", &[("notification", &job.text("notification_id"))])) { (job.text("title")) }
+                    @if !job.text("user_id").is_empty() { span.faint { "user " (user_link(&job.text("user_id"))) } }
+                }
+            } @else if job.0["kind"] == "broadcast" {
+                a href="broadcasts" { "Broadcast #" (job.text("broadcast")) }
+            }
+        },
+        html! { (job.count("attempts")) },
+        job.when("at"),
+        reply(&job.text("last_error")),
+        html! {
+            @if visit.may_act && state != "in_flight" {
+                div.actions {
+                    @if state == "dead" { (visit.button("Redrive", "redrive", &id, None)) }
+                    @if state == "waiting" { (visit.button(if job.number("attempts") > 0.0 { "Retry now" } else { "Run now" }, "run", &id, None)) }
+                    (visit.button("Discard", "discard", &id, Some(&format!("Discard job {id}? What it is for will never be sent."))))
+                }
+            }
+        },
+    ]
+}

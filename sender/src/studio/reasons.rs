@@ -1,0 +1,47 @@
+//! A reason's code, in words. docs/retries.md has them all; a code that is not here is shown as it is.
+
+pub fn explain(code: &str) -> &'static str {
+    match code {
+        "no_device" => "They have no working device for this channel.",
+        "no_address" => "Their profile has no email address, or no phone number.",
+        "opted_out" => "A preference of theirs, or the type's default, says off.",
+        "quiet_hours" => "It waits for their quiet hours to end.",
+        "dry_run" => "The sender was on a dry run.",
+        "silent_unsupported" => "Browsers take no silent pushes.",
+        "provider_not_configured" => "No sender has a provider for it.",
+        "scheduled" => "Its time has not come.",
+        "digested" => "It went into a digest with others.",
+        "throttled" => "It was over the throttle's limit.",
+        "paused" => "Its broadcast is paused.",
+        "canceled" => "The app canceled or replaced it.",
+        "discarded" => "An operator discarded its job.",
+        "expired" => "Its time to live ran out before it could be sent.",
+        "device_removed" | "device_moved" | "device_disabled" => {
+            "The device was no longer theirs, or no longer worked, when its turn came."
+        }
+        "unregistered" | "invalid_token" => "The service says that this device is gone, so it was disabled.",
+        "wrong_environment_or_token" => {
+            "Apple does not know the token. Is it from an Xcode build, and sent to production?"
+        }
+        "wrong_topic" | "wrong_project" | "wrong_vapid_key" => {
+            "The token belongs to another app or key than the provider's."
+        }
+        "bad_credentials" | "third_party_auth" => "The service refuses our key.",
+        "host_not_allowed" => "The sender's config does not allow this host.",
+        "payload_too_large" => "Its data is more than the service takes.",
+        "max_attempts" => "Every attempt failed. Unless it was discarded, its job is dead and can be redriven.",
+        "rate_limited" => "The service asked us to slow down.",
+        "unavailable" | "timeout" | "network_error" => "The service was down, or did not answer.",
+        "deferred" => "The mail server asked us to come back later.",
+        "invalid_address" | "bounced" => "The address does not take it.",
+        "undelivered" => "The service accepted it, and then could not deliver it.",
+        "unsubscribed" => "They have texted STOP.",
+        "bad_request" | "refused" | "forbidden" | "redirected" => "It was refused.",
+        "condition" => "The step's condition did not hold.",
+        "bridge" => "The app's bridge said to skip it.",
+        "step_failed" => "An earlier step failed, which ended the run.",
+        "malformed_reply" | "reply_too_large" => "The bridge's answer was unusable.",
+        "bad_data" => "A value that it needs from the run's data is missing or not allowed.",
+        _ => "",
+    }
+}

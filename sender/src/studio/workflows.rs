@@ -1,0 +1,71 @@
+//! Each workflow, drawn as its steps.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::page::{Page, Row, Visit, empty, link, status, user_link};
+
+/// Of all workflows together: nothing indexes runs by their workflow.
+const RECENT: &str = "(SELECT * FROM $bp.bp_step ORDER BY run_id DESC LIMIT 3000)";
+
+pub(super) async fn show(visit: Visit) -> Page {
+    let workflows = visit.rows("SELECT name, version, steps, extract(epoch FROM created_at) AS at FROM $bp.bp_workflow WHERE is_current ORDER BY name", &[]).await?;
+    let query = format!(
+        "SELECT workflow, step, status, count(*) AS runs, max(run_id) AS run_id, (array_agg(user_id ORDER BY run_id DESC))[1] AS user_id
+         FROM {RECENT} s GROUP BY 1, 2, 3 ORDER BY runs DESC"
+    );
+    let outcomes = visit.rows(&query, &[]).await?;
+    let example =
+        r#"SELECT bp_define_workflow('welcome', '[{"id": "hello", "channel": "push", "title": "Welcome"}]');"#;
+    let content = html! {
+        @if workflows.is_empty() { div.card { (empty("No workflows", "A workflow is a list of steps for one user: send, wait, collect or limit.", example)) } }
+        @for workflow in &workflows {
+            @let own: Vec<&Row> = outcomes.iter().filter(|row| row.0["workflow"] == workflow.0["name"]).collect();
+            article.card.padded {
+                div.line {
+                    h2 { (workflow.text("name")) }
+                    span.faint { "version " (workflow.text("version")) ", from " (workflow.when("at")) }
+                }
+                ol.flow { @for step in workflow.0["steps"].as_array().into_iter().flatten() { (draw(&Row(step.clone()), &own)) } }
+                p.faint {
+                    @match own.iter().max_by_key(|row| row.0["run_id"].as_u64()) {
+                        Some(last) => { "The counts are of recent runs, and each leads to the latest such run. The last was for user " (user_link(&last.text("user_id"))) "." }
+                        None => "It has no recent runs.",
+                    }
+                }
+            }
+        }
+    };
+    visit.page("Workflows", &content)
+}
+
+fn draw(step: &Row, outcomes: &[&Row]) -> Markup {
+    let kind = ["delay", "digest", "throttle"].into_iter().find(|kind| step.has(kind));
+    let rule = Row(kind.map_or(Value::Null, |kind| step.0[kind].clone()));
+    html! {
+        li.waits[kind.is_some()] {
+            span.kind { (kind.map_or(step.text("channel"), str::to_owned)) }
+            strong { (step.text("id")) }
+            span {
+                @match kind {
+                    None => (step.text("title")),
+                    Some("delay") if rule.has("until") => { "until " (rule.text("until")) }
+                    Some("delay") => { "for " (step.text("delay")) }
+                    Some("digest") if rule.has("window") => { "for " (rule.text("window")) }
+                    Some("digest") => { "at " (rule.text("at")) }
+                    Some(_) => { (rule.text("limit")) " in " (rule.text("window")) }
+                }
+                @if rule.has("key") { ", by " (rule.text("key")) }
+            }
+            @if step.has("if") { code { "if " (step.text("if")) } }
+            @if step.has("bridge") { span.faint { "Asks the bridge" } }
+            @if step.0["await"] == "final" { span.faint { "The next waits for its retries" } }
+            @if step.has("retryPolicy") { span.faint { "Retry policy " (step.text("retryPolicy")) } }
+            div.outcomes {
+                @for outcome in outcomes.iter().filter(|row| row.0["step"] == step.0["id"]) {
+                    a href=(link("activity", &[("notification", &outcome.text("run_id"))])) { (status(&outcome.text("status"))) " " (outcome.count("runs")) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the studio and the gateway share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::routing::{MethodRouter, get};
+use axum::serve::ListenerExt;
+use openssl::sha::sha256;
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Location;
+use crate::db::{Pool, Target};
+use crate::trouble::wait_for_the_database;
+
+const FINISH_WITHIN: Duration = Duration::from_secs(5);
+
+/// Connects, and waits for a database that is away. `probe` is something that the user must be allowed. `None` if it was stopped.
+pub async fn connect(
+    location: &Location,
+    connections: usize,
+    probe: &str,
+    if_denied: &'static str,
+    stop: &CancellationToken,
+) -> Result<Option<Pool>> {
+    let target = Arc::new(Target::parse(&location.database_url).context("database_url")?);
+    let open = async || {
+        let pool = Pool::open(&target, location.schema.as_deref(), connections, if_denied).await?;
+        pool.value(probe, &[]).await?;
+        anyhow::Ok(pool)
+    };
+    stop.run_until_cancelled(wait_for_the_database(open)).await.transpose()
+}
+
+pub async fn serve(name: &str, address: SocketAddr, routes: Router, stop: &CancellationToken) -> Result<()> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("{name}.listen: cannot listen on {address}, so choose another"))?;
+    tracing::info!("the {name} is at http://{}", listener.local_addr()?);
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    tokio::select! {
+        served = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()) => Ok(served?),
+        () = async { stop.cancelled().await; sleep(FINISH_WITHIN).await } => Ok(()),
+    }
+}
+
+/// A file that is part of the binary.
+pub fn asset<S: Clone + Send + Sync + 'static>(content_type: &'static str, text: &'static str) -> MethodRouter<S> {
+    get(async move || ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "max-age=300")], text))
+}
+
+/// It takes as long wherever the two differ.
+pub fn is_same_secret(given: &str, expected: &str) -> bool {
+    openssl::memcmp::eq(&sha256(given.as_bytes()), &sha256(expected.as_bytes()))
+}

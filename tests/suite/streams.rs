@@ -1,0 +1,104 @@
+//! The live inbox. No sender runs in these tests.
+
+use bellpush_tests::sandbox::now;
+use bellpush_tests::web::{JWT_SECRET, jwt};
+
+use crate::prelude::*;
+
+const CONNECTIONS: &str = "FROM pg_stat_activity WHERE datname = current_database() AND usename <> 'postgres'";
+
+#[test]
+fn a_stream_shows_each_commit_and_mark_of_its_own_user_and_after_a_reconnect_has_missed_nothing() {
+    let world = World::default();
+    let (db, gateway) = (&world.db, world.gateway());
+    let [mut first, mut second, mut other] = [1, 1, 2].map(|user| gateway.stream(&token(user), None).unwrap());
+    assert_eq!(other.read().unwrap(), json!({ "type": "inbox", "unread": 0, "items": [] }));
+
+    let slow = db.session();
+    slow.run("BEGIN; SELECT bp_notify(1, 'Commits last')");
+    db.run("BEGIN; SELECT bp_notify(1, 'Never'); ROLLBACK; SELECT bp_notify(1, 'Commits first')");
+    assert_eq!(first.until_unread(1)["items"][0]["title"], "Commits first");
+    slow.run("COMMIT");
+    assert_eq!(first.until_unread(2), second.until_unread(2));
+    gateway.ask(1, "POST /v1/inbox/mark-all", json!({ "state": "read" }));
+    assert!(second.until_unread(0)["items"][1]["readAt"].is_string());
+    notify_times(db, "2", 1);
+    assert_eq!(other.read().unwrap()["unread"], 1);
+
+    gateway.process.terminate().success();
+    assert_eq!(other.read(), Err(1012));
+    notify_times(db, "2", 2);
+    let gateway = world.gateway();
+    let inbox = gateway.stream(&token(2), None).unwrap().read().unwrap();
+    assert_eq!(
+        (&inbox["unread"], &inbox["items"]),
+        (&json!(3), &gateway.ask(2, "GET /v1/inbox", Value::Null)["items"])
+    );
+}
+
+#[test]
+fn what_is_committed_while_the_gateway_has_lost_the_database_still_shows() {
+    let world = World::default();
+    world.set("gateway.connections", 1);
+    let gateway = world.gateway();
+    let mut stream = gateway.stream(&token(1), None).unwrap();
+    stream.until_unread(0);
+    let user = world.db.run(&format!("SELECT usename {CONNECTIONS}"));
+
+    world.db.run(&format!("ALTER USER {user} NOLOGIN"));
+    world.db.run(&format!("SELECT pg_terminate_backend(pid) {CONNECTIONS}"));
+    gateway.process.wait_for_log("cannot follow the inbox's changes");
+    assert_eq!(gateway.call(&token(1), "GET /v1/inbox", Value::Null).0, 503);
+    notify_times(&world.db, "1", 1);
+    world.db.run(&format!("ALTER USER {user} LOGIN"));
+
+    // It may have been told to connect again.
+    let connect_again = |_| (0..2000).find_map(|_| gateway.stream(&token(1), None).ok()).unwrap().read();
+    assert_eq!(stream.read().or_else(connect_again).unwrap()["unread"], 1);
+}
+
+#[test]
+fn a_client_that_does_not_read_holds_up_no_other_and_nothing_piles_up_for_it() {
+    let world = World::default();
+    let gateway = world.gateway();
+    let [mut slow, mut quick] = [1, 1].map(|user| gateway.stream(&token(user), None).unwrap());
+    const ITEMS: usize = 20;
+
+    // Together these inboxes are 20 MB, which is more than the sockets between hold.
+    for count in 1..=ITEMS {
+        world.db.run("SELECT bp_notify(1, 'Large', repeat('x', 100000), channels => '{inApp}')");
+        quick.until_unread(count);
+    }
+
+    let caught_up_after = (0..).position(|_| slow.read().unwrap()["unread"] == ITEMS).unwrap();
+    assert!(caught_up_after < ITEMS - 1, "{caught_up_after}");
+}
+
+#[test]
+fn streams_share_a_few_connections_and_are_limited_for_a_user_and_in_all() {
+    let world = World::default();
+    world.set("gateway.max_streams", 200);
+    world.set("gateway.connections", 2);
+    let gateway = world.gateway();
+    let open = |user: usize| gateway.stream(&token(user), None);
+    let mut streams: Vec<_> = (0..20).map(|_| open(0).unwrap()).collect();
+    assert_eq!(open(0).err(), Some(429));
+    streams.extend((1..=180).map(|user| open(user).unwrap()));
+    assert_eq!(open(181).err(), Some(503));
+
+    world.db.run("SELECT bp_notify_many(ARRAY(SELECT generate_series(0, 180)), 'All')");
+    streams.iter_mut().for_each(|stream| drop(stream.until_unread(1)));
+    assert!(world.db.number(&format!("SELECT count(*) {CONNECTIONS}")) <= 2.0);
+
+    streams.clear();
+    assert!((1000..3000).any(|user| open(user).is_ok()), "no place was given back");
+}
+
+#[test]
+fn a_stream_ends_with_its_token() {
+    let world = World::default();
+    let gateway = world.gateway();
+    let mut stream = gateway.stream(&jwt(&json!({ "sub": "1", "exp": now() }), &JWT_SECRET), None).unwrap();
+    stream.until_unread(0);
+    assert_eq!(stream.read(), Err(4401));
+}

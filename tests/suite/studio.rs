@@ -1,0 +1,206 @@
+//! Who gets into the studio, what its pages say, and what its buttons do.
+
+use crate::prelude::*;
+
+const TOKEN: &str = "the-operators-own-token";
+pub const PAGES: [&str; 11] = [
+    "/",
+    "/?range=30+days",
+    "/queue?state=due",
+    "/queue?state=waiting",
+    "/queue?state=dead",
+    "/activity",
+    "/activity?user=1",
+    "/activity?notification=1",
+    "/broadcasts",
+    "/workflows",
+    "/webhooks",
+];
+
+/// Something for every page. `text` is in all that an app, a user or a service chooses. Job 1 is dead, and its phone works again.
+pub fn furnished(text: &str) -> (World, Device) {
+    let world = World::with(&["sendgrid", "twilio", "webhook"]);
+    let (db, [browser, phone, android], (mailbox, _)) = (&world.db, world.register_each_kind(1), world.address(1));
+    let quoted = lit(text);
+    db.run(&format!(
+        "UPDATE bp_device SET label = left({quoted}, 200); SELECT bp_define_retry_policy('default', 1, '{{1 h}}')"
+    ));
+    phone.script([reason(503, &format!("ServiceUnavailable {text}"))]);
+    db.run(&format!(
+        r#"SELECT bp_notify(1, {quoted}, {quoted}, 'javascript:window.hacked=1', options => '{{"providers": ["apns"]}}')"#
+    ));
+    world.drain();
+
+    let (hook, _) = add_webhook(&world, "'{messages.failed}'");
+    hook.always(Reply::new(500, text));
+    mailbox.script([Reply::new(503, text)]);
+    browser.always(reason(410, "Unregistered"));
+    db.run(&format!(
+        "SELECT bp_define_retry_policy('default', 5, '{{1 h}}'), bp_set_preference(1, left({quoted}, 200), 'push', false);
+         SELECT bp_notify(left({quoted}, 200), {quoted}, type => left({quoted}, 200)), bp_notify(1, 'Muted', type => left({quoted}, 200))"
+    ));
+    define_flow(
+        db,
+        json!([
+            { "id": "push", "channel": "push", "title": text }, { "id": "mail", "channel": "email", "title": text },
+            { "id": "wait", "delay": "1 day" }, { "id": "text", "channel": "sms", "title": text, "if": "$.steps.push.status != \"success\"" },
+        ]),
+    );
+    trigger(db, 1, json!({}));
+    world.drain();
+    android.always(Reply::new(403, json!({ "error": { "status": "PERMISSION_DENIED", "message": text } })));
+    db.run(r#"SELECT bp_notify(1, 'Held', options => '{"providers": ["fcm"]}')"#);
+    world.drain();
+    db.run(&format!("SELECT bp_broadcast('*', {quoted}, send_at => now() + '1 day')"));
+    (world, phone)
+}
+
+struct Operator<'a> {
+    studio: &'a Server,
+    cookie: String,
+}
+
+impl Operator<'_> {
+    fn get(&self, path: &str) -> (u16, String) {
+        let answer = self.studio.request(&format!("GET {path}")).header("cookie", &self.cookie).send().unwrap();
+        (answer.status().as_u16(), answer.text().unwrap())
+    }
+
+    #[track_caller]
+    fn page(&self, path: &str) -> String {
+        let (status, page) = self.get(path);
+        assert_eq!(status, 200, "{path}: {page}");
+        page
+    }
+
+    fn form_key(&self) -> String {
+        self.page("/activity?user=1").split(r#"name="key" value=""#).nth(1).unwrap()[..64].to_owned()
+    }
+
+    fn post(&self, key: &str, action: &str, target: &str) -> u16 {
+        let form = [
+            ("key", key),
+            ("back", "./"),
+            ("action", action),
+            ("target", target),
+            ("title", "Test"),
+            ("channel", "push"),
+        ];
+        self.studio.request("POST /act").header("cookie", &self.cookie).form(&form).send().unwrap().status().as_u16()
+    }
+
+    #[track_caller]
+    fn act(&self, action: &str, target: &str) {
+        assert_eq!(self.post(&self.form_key(), action, target), 303, "{action}");
+    }
+}
+
+fn sign_in<'a>(studio: &'a Server, token: &str) -> Operator<'a> {
+    let answer = studio.request("POST /sign-in").form(&[("token", token), ("back", "//evil.example")]).send().unwrap();
+    assert!(answer.headers().get("location").is_none_or(|location| location == "./"));
+    let cookie = answer.headers().get("set-cookie").map_or("", |cookie| cookie.to_str().unwrap());
+    Operator { studio, cookie: cookie.split(';').next().unwrap().to_owned() }
+}
+
+#[test]
+fn it_needs_its_token_and_without_one_stays_on_this_machine() {
+    let world = World::default();
+    let open = world.serve("studio", "bellpush_admin");
+    assert_eq!(open.request("GET /").send().unwrap().status(), 200);
+    assert_eq!(open.request("GET /").header("host", "evil.example").send().unwrap().status(), 403);
+    world.set("studio.listen", "0.0.0.0:0");
+    assert_has(&world.bellpush(&["studio"]).stderr, "only with a token");
+    world.set("studio.listen", "127.0.0.1:0");
+    world.set("studio.token", "short");
+    assert_has(&world.bellpush(&["studio"]).stderr, "16 characters");
+
+    world.set("studio.token", TOKEN);
+    let studio = world.serve("studio", "bellpush_admin");
+    let operator = sign_in(&studio, &format!(" \"{TOKEN}\"\n"));
+    let extended = Operator { studio: &studio, cookie: operator.cookie.replacen('=', "=9", 1) };
+    for stranger in [sign_in(&studio, ""), sign_in(&studio, &TOKEN[1..]), extended] {
+        assert!(PAGES.iter().all(|path| stranger.get(path).0 == 401));
+        assert_eq!(stranger.post(&operator.form_key(), "test", "1"), 401);
+    }
+    PAGES.iter().for_each(|path| assert!(!operator.page(path).contains(TOKEN)));
+
+    world.set("studio.token", format!("{TOKEN}, changed"));
+    let changed = world.serve("studio", "bellpush_admin");
+    assert_eq!(Operator { studio: &changed, cookie: operator.cookie }.get("/").0, 401);
+    assert!(!studio.process.terminate().success().stderr.contains(TOKEN));
+}
+
+#[test]
+fn an_action_needs_the_forms_key_and_an_admin() {
+    let (world, _) = furnished("Hello");
+    let (tokenless, dead) = (world.serve("studio", "bellpush_admin"), "SELECT status FROM bp_job WHERE id = 1");
+    world.set("studio.token", TOKEN);
+    let [admins, monitors] = ["bellpush_admin", "bellpush_monitor"].map(|role| world.serve("studio", role));
+    let (local, admin, monitor) = (sign_in(&tokenless, ""), sign_in(&admins, TOKEN), sign_in(&monitors, TOKEN));
+
+    assert_eq!([local.post("", "redrive", "1"), admin.post("", "redrive", "1")], [403; 2]);
+    assert_eq!(admin.post(&local.form_key(), "redrive", "1"), 403);
+    assert_eq!(admin.get(&format!("/act?key={}&action=redrive&target=1&back=./", admin.form_key())).0, 405);
+    assert_eq!(monitor.post(&monitor.form_key(), "redrive", "1"), 403);
+    for path in PAGES {
+        let page = monitor.page(path);
+        assert!(
+            page.contains("read-only") && !page.contains(r#"action="act""#) && !page.contains("user1@example.com"),
+            "{path}"
+        );
+    }
+    assert_eq!(world.db.run(dead), "dead");
+    admin.act("redrive", "1");
+    assert_eq!(world.db.run(dead), "pending");
+}
+
+#[test]
+fn the_pages_say_what_happened_and_why_and_each_button_does_its_work() {
+    let (world, phone) = furnished("Hello");
+    let (db, studio) = (&world.db, world.serve("studio", "bellpush_admin"));
+    let operator = sign_in(&studio, "");
+    for (path, words) in [
+        ("/", &["fcm is held", "PERMISSION_DENIED", "No sender is running", "Mean delay"][..]),
+        ("/queue", &["ServiceUnavailable Hello", "Redrive all"]),
+        ("/queue?state=waiting&provider=sendgrid", &["503", "Retry now"]),
+        (
+            "/activity?user=+1+",
+            &["says off", "this device is gone", "Every attempt failed", "Workflow flow", "user1@example.com"],
+        ),
+        ("/activity?user=Hello", &["no working device"]),
+        ("/activity?user=nobody", &["Nothing was sent to this user"]),
+        ("/activity?notification=%231", &["ServiceUnavailable Hello"]),
+        ("/activity?notification=x", &["no such notification"]),
+        ("/broadcasts", &["scheduled", "everyone"]),
+        ("/workflows", &["for 1 day", "steps.push.status"]),
+        ("/webhooks", &["messages.failed", "500 Hello"]),
+    ] {
+        let page = operator.page(path);
+        words.iter().for_each(|words| assert_has(&page, words));
+    }
+    assert_eq!([operator.get("/queue?before=x").0, operator.get("/nowhere").0], [400, 404]);
+
+    let broadcast = db.run("SELECT id FROM bp_broadcast_progress");
+    for (action, status) in [("pause", "paused"), ("resume", "scheduled"), ("cancel", "canceled")] {
+        operator.act(action, &broadcast);
+        assert_eq!(db.run("SELECT status FROM bp_broadcast_progress"), status);
+    }
+    let job = |provider: &str| db.run(&format!("SELECT min(id) FROM bp_job WHERE provider = '{provider}'"));
+    let sent_before = phone.requests().len();
+    operator.act("run", &job("sendgrid"));
+    operator.act("discard", &job("fcm"));
+    operator.act("redrive-all", "apns");
+    operator.act("test", "1");
+    db.run("UPDATE bp_webhook SET disabled_at = now()");
+    operator.act("replay", "1");
+    let sender = world.sender();
+
+    phone.wait_for(sent_before + 1, Fate::Accepted);
+    db.until("SELECT status FROM bp_delivery WHERE channel = 'email'", "sent");
+    assert_eq!(db.run("SELECT provider FROM bp_delivery WHERE error = 'discarded'"), "fcm");
+    assert_eq!(db.run("SELECT disabled_at IS NULL FROM bp_webhook"), "t");
+    db.until("SELECT count(*) FROM bp_sender", "1");
+    assert_has(&operator.page("/"), ">live<");
+    sender.terminate().success();
+    assert_has(&operator.page("/"), "No sender is running");
+}
