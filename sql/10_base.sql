@@ -69,13 +69,18 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION @extschema@._bp_refuse(argument text, value text, hint text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(value)), hint);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@._bp_check_choice(argument text, value text, allowed text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF value IS NULL OR value <> ALL (allowed) THEN
-        PERFORM @extschema@._bp_fail('invalid', argument,
-            format('%s cannot be %s', argument, @extschema@._bp_quote(value)),
-            format('Use %s.', @extschema@._bp_either(allowed)));
+        PERFORM @extschema@._bp_refuse(argument, value, format('Use %s.', @extschema@._bp_either(allowed)));
     END IF;
 END
 $$;
@@ -238,9 +243,7 @@ BEGIN
     END IF;
     RETURN value::timestamptz;
 EXCEPTION WHEN data_exception THEN
-    PERFORM @extschema@._bp_fail('invalid', argument,
-        format('%s cannot be %s', argument, @extschema@._bp_quote(value)),
-        'Use an ISO 8601 time, such as "2026-07-30T15:00:00Z".');
+    PERFORM @extschema@._bp_refuse(argument, value, 'Use an ISO 8601 time, such as "2026-07-30T15:00:00Z".');
     RETURN NULL;
 END
 $$;

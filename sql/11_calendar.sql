@@ -11,8 +11,7 @@ BEGIN
         RAISE invalid_datetime_format;
     END IF;
 EXCEPTION WHEN data_exception THEN
-    PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(value)),
-        format('Use an interval with its unit, such as "5 min" or "2 days", above zero and up to %s.', longest));
+    PERFORM @extschema@._bp_refuse(argument, value, format('Use an interval with its unit, such as "5 min" or "2 days", above zero and up to %s.', longest));
 END
 $$;
 
@@ -21,8 +20,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM @extschema@._bp_check_present(argument, value <> '');
     IF value !~ '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?$' THEN
-        PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(value)),
-            'Use a time on the 24-hour clock, from "00:00" to "23:59".');
+        PERFORM @extschema@._bp_refuse(argument, value, 'Use a time on the 24-hour clock, from "00:00" to "23:59".');
     END IF;
 END
 $$;
@@ -36,8 +34,7 @@ BEGIN
     END IF;
     PERFORM now() AT TIME ZONE zone;
 EXCEPTION WHEN data_exception THEN
-    PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(zone)),
-        'Use "UTC" or an Area/City name from pg_timezone_names, such as "Europe/Berlin".');
+    PERFORM @extschema@._bp_refuse(argument, zone, 'Use "UTC" or an Area/City name from pg_timezone_names, such as "Europe/Berlin".');
 END
 $$;
 

@@ -59,8 +59,7 @@ BEGIN
     PERFORM @extschema@._bp_check_range('max_attempts', max_attempts::numeric, 1::bigint, 1000::bigint);
     PERFORM @extschema@._bp_check_present('backoff', max_attempts = 1 OR waits <> '{}');
     IF (interval '0' <= ALL (waits) AND interval '30 days' >= ALL (waits)) IS NOT TRUE THEN
-        PERFORM @extschema@._bp_fail('invalid', 'backoff',
-            format('backoff cannot be %s', @extschema@._bp_quote(waits::text)), 'Use waits from 0 to 30 days.');
+        PERFORM @extschema@._bp_refuse('backoff', waits::text, 'Use waits from 0 to 30 days.');
     ELSIF jitter NOT BETWEEN 0 AND 1 THEN
         PERFORM @extschema@._bp_fail('invalid', 'jitter', format('jitter cannot be %s', jitter),
             'Use a share from 0 to 1: 0.2 moves each wait by up to 20% either way.');

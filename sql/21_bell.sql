@@ -1,4 +1,5 @@
 -- The doorbell: a commit wakes a sleeping sender. Each provider has one, and so has bp_tick.
+-- So has the relay to BullMQ, which alone hears of jobs that are not yet due.
 --
 -- A transaction that calls NOTIFY commits under one lock that the whole cluster shares, so ringing
 -- on every commit would halve the throughput of a busy database. Instead a sender holds an advisory
@@ -13,8 +14,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bell CONSTANT text := coalesce(NEW.provider, 'tick');
 BEGIN
-    IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(bell)) THEN
+    IF NEW.run_at <= clock_timestamp() AND NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key(bell)) THEN
         PERFORM pg_notify('bellpush', bell) FROM @extschema@.bp_setting s WHERE s.name = 'wake' AND s.value = 'on';
+    END IF;
+    IF NOT pg_try_advisory_xact_lock_shared(@extschema@._bp_bell_key('relay')) THEN
+        PERFORM pg_notify('bellpush', 'relay') FROM @extschema@.bp_setting s WHERE s.name = 'wake' AND s.value = 'on';
     END IF;
     RETURN NULL;
 END
@@ -26,7 +30,7 @@ BEGIN
     IF NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = '@extschema@.bp_job'::regclass AND t.tgname = '_bp_ring') THEN
         CREATE CONSTRAINT TRIGGER _bp_ring AFTER INSERT OR UPDATE OF run_at ON @extschema@.bp_job
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-        WHEN (NEW.status = 'pending' AND NEW.run_at <= clock_timestamp())
+        WHEN (NEW.status = 'pending' AND (NEW.claim IS NULL OR NEW.run_at <= clock_timestamp()))
         EXECUTE FUNCTION @extschema@._bp_ring();
     END IF;
 END
@@ -45,7 +49,7 @@ DECLARE
 BEGIN
     RETURN CASE
         WHEN @extschema@._bp_setting_of('wake') = 'off' THEN 'off'
-        -- No caller should pay for a ring that a held provider could not answer.
+        -- A held provider could not answer a ring, so it does not arm.
         WHEN EXISTS (SELECT FROM @extschema@._bp_hold h WHERE h.provider = _bp_arm.provider AND h.host = '') THEN 'held'
         WHEN pg_try_advisory_lock(bell) THEN 'armed'
         WHEN pg_try_advisory_xact_lock_shared(bell) THEN 'callers'

@@ -1,11 +1,17 @@
 -- The job queue. Whoever changes a job or its queued deliveries first takes the job's row, and
 -- always with SKIP LOCKED: that is why no sender waits for a caller, nor a caller for a sender.
+-- Only receipts and erasing wait for a job's row.
 
 COMMENT ON TABLE @extschema@.bp_job IS
     'Work that is not finished: one job per notification and provider, and those without a provider for bp_tick. A finished job is deleted.';
 COMMENT ON COLUMN @extschema@.bp_job.status IS 'pending, or dead when out of attempts: see bp_redrive.';
 COMMENT ON COLUMN @extschema@.bp_job.run_at IS 'When it is next due: its backoff, or while claimed the end of the claim.';
 COMMENT ON COLUMN @extschema@.bp_job.place IS 'Internal: what orders the queue. It is run_at, or while claimed what that was before.';
+COMMENT ON COLUMN @extschema@.bp_job.was_due_at IS 'Internal: its place while it is claimed.';
+COMMENT ON COLUMN @extschema@.bp_job.claim IS 'Internal: the token of the claim that holds it.';
+COMMENT ON COLUMN @extschema@.bp_job.expires_at IS 'Internal: when its notification''s ttl runs out.';
+COMMENT ON COLUMN @extschema@.bp_job.retry_policy IS 'Internal: its step''s or its type''s, if it is not its provider''s.';
+COMMENT ON COLUMN @extschema@.bp_job.relayed_for IS 'Internal: the place for which BullMQ was told of it.';
 COMMENT ON COLUMN @extschema@.bp_job.priority IS 'Internal: 0 is high, 1 normal, 2 low.';
 COMMENT ON COLUMN @extschema@.bp_job.kind IS 'deliver; or for bp_tick send, digest, broadcast, step, event, receipt, ask, failover, tally, forget, rollup or prune.';
 COMMENT ON COLUMN @extschema@.bp_job.key IS 'What a job for bp_tick is about, such as rollup-2026-07-30T15.';
@@ -40,6 +46,11 @@ BEGIN
         WHERE j.id = ANY (job_ids) AND j.died_at IS NULL AND (j.claim IS NULL OR j.run_at <= clock_timestamp())
         FOR UPDATE SKIP LOCKED);
 END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@._bp_take_dead(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    SELECT ARRAY(SELECT j.id FROM @extschema@.bp_job j WHERE j.id = ANY (job_ids) AND j.died_at IS NOT NULL FOR UPDATE SKIP LOCKED)
 $$;
 
 -- Puts some of a job's queued deliveries back in the queue. If the job has others, whose fate

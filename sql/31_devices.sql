@@ -62,17 +62,22 @@ COMMENT ON FUNCTION @extschema@.bp_register_device IS
     'Options: label, registeredAt, onInvalid.';
 
 -- The old subscription's keys are the proof of who asks: its push service knows only the endpoint.
-CREATE OR REPLACE FUNCTION @extschema@.bp_renew_subscription(old_subscription text, new_subscription text) RETURNS bigint
+CREATE OR REPLACE FUNCTION @extschema@.bp_renew_device(old_token text, new_token text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    given CONSTANT record := @extschema@._bp_parse_token('web-push', old_subscription, true);
-    renewed CONSTANT record := @extschema@._bp_parse_token('web-push', new_subscription, true);
+    given CONSTANT record := @extschema@._bp_parse_token('web-push', old_token, true);
+    renewed CONSTANT record := @extschema@._bp_parse_token('web-push', new_token, true);
     device_id bigint;
+    newer_id bigint;
 BEGIN
     PERFORM @extschema@._bp_pass_gate();
     SELECT d.id INTO device_id FROM @extschema@.bp_device d WHERE d.fingerprint = given.fingerprint AND d.token = given.token FOR UPDATE;
-    -- A page may have registered the new one already.
-    DELETE FROM @extschema@.bp_device d WHERE d.fingerprint = renewed.fingerprint AND d.id <> device_id;
+    -- A page may have registered the new one already, and for another user.
+    SELECT d.id INTO newer_id FROM @extschema@.bp_device d WHERE d.fingerprint = renewed.fingerprint AND d.id <> device_id;
+    IF FOUND THEN
+        DELETE FROM @extschema@.bp_device d WHERE d.id = device_id;
+        RETURN newer_id;
+    END IF;
     UPDATE @extschema@.bp_device d
     SET token = renewed.token, fingerprint = renewed.fingerprint, host = renewed.host,
         registered_at = clock_timestamp(), disabled_at = NULL, disabled_reason = NULL
@@ -81,7 +86,7 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION @extschema@.bp_renew_subscription IS
+COMMENT ON FUNCTION @extschema@.bp_renew_device IS
     'Gives a browser''s device its new PushSubscription, and returns its id; or NULL if no device has the old one, keys and all.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_unregister_device(user_id anycompatible, provider text, token text)

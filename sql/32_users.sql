@@ -5,8 +5,7 @@ CREATE OR REPLACE FUNCTION @extschema@._bp_locale(argument text, given text) RET
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF given !~ '^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}$' THEN
-        PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(given)),
-            'Use a language tag, such as "de" or "pt-BR".');
+        PERFORM @extschema@._bp_refuse(argument, given, 'Use a language tag, such as "de" or "pt-BR".');
     END IF;
     RETURN replace(given, '_', '-');
 END

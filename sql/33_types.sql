@@ -17,8 +17,7 @@ CREATE OR REPLACE FUNCTION @extschema@._bp_check_key_path(argument text, path te
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF path !~ '^[^\s{}$.]+(\.[^\s{}.]+)*$' OR path LIKE 'data.%' THEN
-        PERFORM @extschema@._bp_fail('invalid', argument, format('%s cannot be %s', argument, @extschema@._bp_quote(path)),
-            'Use a path within data, such as "postId" or "post.id", without "data." before it.');
+        PERFORM @extschema@._bp_refuse(argument, path, 'Use a path within data, such as "postId" or "post.id", without "data." before it.');
     END IF;
 END
 $$;

@@ -91,7 +91,7 @@ BEGIN
     IF untallied > fold_above AND current_setting('transaction_read_only') = 'off' THEN
         PERFORM @extschema@._bp_enqueue('tally', wanted.key, jsonb_build_object('userId', owner_id), clock_timestamp())
         FROM @extschema@._bp_tally_key(owner_id) wanted (key)
-        WHERE NOT EXISTS (SELECT FROM @extschema@.bp_job j WHERE j.key = ANY (ARRAY[wanted.key]));
+        WHERE NOT EXISTS (SELECT FROM @extschema@.bp_job j WHERE j.key = ANY (ARRAY[wanted.key]) AND j.status = 'pending');
     END IF;
     RETURN items;
 END

@@ -28,8 +28,7 @@ BEGIN
     PERFORM @extschema@._bp_check_range('options.limit', (asked -> 'limit')::numeric, 1::bigint, 1000::bigint);
     page_size := coalesce((asked -> 'limit')::bigint, 20);
     IF asked ->> 'before' !~ '^[0-9]{1,18}$' THEN
-        PERFORM @extschema@._bp_fail('invalid', 'options.before',
-            format('options.before cannot be %s', @extschema@._bp_quote(asked ->> 'before')), 'Use the id of the last item of the page before.');
+        PERFORM @extschema@._bp_refuse('options.before', asked ->> 'before', 'Use the id of the last item of the page before.');
     ELSIF asked ? 'before' THEN
         -- If retention has taken that item, it has taken those below it too.
         below := (SELECT CASE WHEN i.user_id = owner_id THEN i.position END FROM @extschema@._bp_inbox_item i

@@ -26,8 +26,7 @@ BEGIN
         since := parts[3]::pg_snapshot;
     END IF;
 EXCEPTION WHEN data_exception THEN
-    PERFORM @extschema@._bp_fail('invalid', 'cursor', format('cursor cannot be %s', @extschema@._bp_quote(cursor)),
-        'Use the cursor of the last row that bp_inbox_changes returned, or NULL to start.');
+    PERFORM @extschema@._bp_refuse('cursor', cursor, 'Use the cursor of the last row that bp_inbox_changes returned, or NULL to start.');
 END
 $$;
 

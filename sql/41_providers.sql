@@ -3,16 +3,20 @@
 COMMENT ON TABLE @extschema@.bp_provider IS
     'The provider keys that jobs are made for. A sender adds its own as it starts, and they stay when it stops.';
 COMMENT ON COLUMN @extschema@.bp_provider.last_seen_at IS 'When a sender last claimed for it, to within ten seconds.';
+COMMENT ON COLUMN @extschema@.bp_provider.next_turn_at IS 'Internal: when its rate limit allows the next claim.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_add_provider(key text, options jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     kind CONSTANT text := @extschema@._bp_provider_kind('key', key);
     chosen CONSTANT jsonb := @extschema@._bp_shaped('options', options,
-        '{"retryPolicy": "string", "rank": "number", "failover": "boolean", "publicKey": "string"}'::jsonb);
+        '{"retryPolicy": "string", "rank": "number", "failover": "boolean", "publicKey": "string", "rateLimit": "number"}'::jsonb);
     own_policy CONSTANT text := CASE WHEN kind IN ('webhook', 'bridge', 'email-webhook') THEN kind ELSE 'default' END;
 BEGIN
     PERFORM @extschema@._bp_check_range('options.rank', (chosen -> 'rank')::numeric, 0::bigint, 1000000::bigint);
+    IF (chosen -> 'rateLimit')::numeric NOT BETWEEN 0.1 AND 1000000 THEN
+        PERFORM @extschema@._bp_fail('invalid', 'options.rateLimit', 'options.rateLimit is out of range', 'Use 0.1 to 1000000 deliveries a second.');
+    END IF;
     IF chosen ?| ARRAY['rank', 'failover'] AND @extschema@._bp_channel_of(key) NOT IN ('email', 'sms') THEN
         PERFORM @extschema@._bp_fail('invalid', 'options', format('%s takes neither rank nor failover', key), 'They are for providers of email and SMS.');
     END IF;
@@ -23,11 +27,12 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'pg_restore is at work in this database', HINT = 'Senders start once it has ended.';
     END IF;
 
-    INSERT INTO @extschema@.bp_provider (key, retry_policy, rank, failover, public_key)
+    INSERT INTO @extschema@.bp_provider (key, retry_policy, rank, failover, public_key, rate_limit)
     VALUES (key, (@extschema@._bp_policy('options.retryPolicy', coalesce(chosen ->> 'retryPolicy', own_policy))).name,
-            coalesce((chosen -> 'rank')::integer, 100), chosen @> '{"failover": true}', chosen ->> 'publicKey')
+            coalesce((chosen -> 'rank')::integer, 100), chosen @> '{"failover": true}', chosen ->> 'publicKey', (chosen -> 'rateLimit')::float8)
     ON CONFLICT ON CONSTRAINT bp_provider_pkey DO UPDATE
-        SET retry_policy = excluded.retry_policy, rank = excluded.rank, failover = excluded.failover, public_key = excluded.public_key
+        SET retry_policy = excluded.retry_policy, rank = excluded.rank, failover = excluded.failover, public_key = excluded.public_key,
+            rate_limit = excluded.rate_limit, next_turn_at = CASE WHEN bp_provider.rate_limit = excluded.rate_limit THEN bp_provider.next_turn_at END
         WHERE options IS NOT NULL;
 
     -- Whoever calls this may have brought a mended key.
@@ -36,7 +41,7 @@ END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_add_provider IS
-    'Starts queueing for a provider key, and releases any hold on it. Options, which if given replace all that it had: retryPolicy, rank, failover, publicKey.';
+    'Starts queueing for a provider key, and releases any hold on it. Options, which if given replace all that it had: retryPolicy, rank, failover, publicKey, rateLimit.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_remove_provider(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -68,7 +73,7 @@ COMMENT ON FUNCTION @extschema@.bp_vapid_key IS 'The public key that browsers su
 
 COMMENT ON TABLE @extschema@.bp_sender IS 'Each `bellpush run`. It checks in every five seconds, and one that did not stop cleanly stays for an hour.';
 
--- NULL providers is a sender's last word.
+-- NULL keys is a sender's last word.
 CREATE OR REPLACE FUNCTION @extschema@._bp_check_in(sender_id text, sender_name text, sender_version text, keys text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

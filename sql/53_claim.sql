@@ -115,6 +115,7 @@ DECLARE
     leased bigint := 0::bigint;
     probed text[];
     is_cut_short boolean;
+    turn_in float8;
 BEGIN
     max_jobs := coalesce(max_jobs, 10);
     visibility_timeout := coalesce(visibility_timeout, '5 min');
@@ -126,7 +127,7 @@ BEGIN
     END IF;
     PERFORM @extschema@._bp_pass_gate();
     -- In one statement, because each costs an idle sender's next push some of its time.
-    SELECT p.key, p.retry_policy, p.last_seen_at,
+    SELECT p.key, p.retry_policy, p.last_seen_at, p.rate_limit,
         ARRAY(SELECT h.host FROM @extschema@._bp_hold h WHERE h.provider = p.key)
             || ARRAY(SELECT 'broadcast:' || b.id FROM @extschema@._bp_broadcast b WHERE b.state = 'paused') AS held
     INTO known FROM @extschema@.bp_provider p WHERE p.key = provider;
@@ -147,7 +148,16 @@ BEGIN
             FOR UPDATE SKIP LOCKED);
     END IF;
 
-    IF asked.job_ids IS NULL THEN
+    -- Whoever asks for one notification is waiting for it. It counts against the limit all the same.
+    IF known.rate_limit IS NOT NULL AND (options ? 'notificationId') IS NOT TRUE THEN
+        turn_in := @extschema@._bp_take_turn(provider);
+        -- Short turns, so that a high job seldom waits long. But a job is not split, so one with many devices makes a long turn.
+        max_jobs := least(max_jobs, ceil(known.rate_limit / 4)::integer);
+    END IF;
+
+    IF turn_in IS NOT NULL THEN
+        picked := '{}'::bigint[];
+    ELSIF asked.job_ids IS NULL THEN
         taken := @extschema@._bp_pick(provider, max_jobs, blocked, probing, floors);
         picked := taken.picked;
         floors := taken.floors;
@@ -191,6 +201,9 @@ BEGIN
         IF is_cut_short THEN
             floors := asked.floors;
         END IF;
+        IF known.rate_limit IS NOT NULL AND leased > 0 THEN
+            PERFORM @extschema@._bp_end_turn(provider, jobs);
+        END IF;
         IF probed IS NOT NULL THEN
             PERFORM @extschema@._bp_note_probes(provider, probed);
         END IF;
@@ -200,6 +213,7 @@ BEGIN
         'claim', claim,
         'jobs', jobs,
         'more', cardinality(picked) = max_jobs OR leased < cardinality(picked),
+        'retryAfter', turn_in,
         'held', known.held <> '{}',
         'skipped', withheld,
         'cursor', floors);
@@ -207,5 +221,5 @@ END
 $$;
 
 COMMENT ON FUNCTION @extschema@.bp_claim IS
-    'For senders: takes due jobs of one provider, by priority and then age, and returns {claim, jobs, more, held, skipped, cursor}. '
+    'For senders: takes due jobs of one provider, by priority and then age, and returns {claim, jobs, more, retryAfter, held, skipped, cursor}. '
     'Options: jobIds, notificationId, skipHosts, cursor, onlyUsers.';

@@ -7,8 +7,7 @@ DECLARE
     sending bigint[];
 BEGIN
     PERFORM @extschema@._bp_check_present('job_ids', job_ids IS NOT NULL);
-    revived := ARRAY(
-        SELECT j.id FROM @extschema@.bp_job j WHERE j.id = ANY (job_ids) AND j.died_at IS NOT NULL FOR UPDATE SKIP LOCKED);
+    revived := @extschema@._bp_take_dead(job_ids);
 
     WITH job AS (
         UPDATE @extschema@.bp_job j SET status = 'pending', died_at = NULL, attempts = 0, run_at = clock_timestamp()

@@ -56,8 +56,7 @@ BEGIN
         PERFORM @extschema@._bp_check_range('options.badge', (options -> 'badge')::numeric, 0::bigint, 2147483647::bigint);
         options := jsonb_set(options, '{badge}', to_jsonb((options -> 'badge')::integer));
     ELSIF options ->> 'badge' <> 'unread' THEN
-        PERFORM @extschema@._bp_fail('invalid', 'options.badge',
-            format('options.badge cannot be %s', @extschema@._bp_quote(options ->> 'badge')), 'Use a JSON number, or "unread".');
+        PERFORM @extschema@._bp_refuse('options.badge', options ->> 'badge', 'Use a JSON number, or "unread".');
     END IF;
     PERFORM @extschema@._bp_check_providers('options.providers', options -> 'providers');
 

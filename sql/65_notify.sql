@@ -4,6 +4,7 @@
 COMMENT ON TABLE @extschema@.bp_notification IS 'What each user was told, or will be, whole. bp_activity says what became of it.';
 COMMENT ON COLUMN @extschema@.bp_notification.channels IS 'Empty for a workflow''s run; webhook, bridge or receipt for a call, which is no message to the user.';
 COMMENT ON COLUMN @extschema@.bp_notification.due_at IS 'Its send_at, or else when it was made.';
+COMMENT ON COLUMN @extschema@.bp_notification.options IS 'Internal: the call''s options, with what its type or step adds.';
 COMMENT ON COLUMN @extschema@.bp_notification.bytes IS 'Internal: the size of its content, which bounds a claim.';
 
 CREATE OR REPLACE FUNCTION @extschema@.bp_notify(

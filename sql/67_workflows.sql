@@ -60,7 +60,7 @@ BEGIN
     ELSIF jsonb_typeof(rule) = 'string' THEN
         PERFORM @extschema@._bp_check_span(argument, rule #>> '{}', '365 days'::interval);
     ELSIF (@extschema@._bp_shaped(argument, rule, '{"until": "string"}'::jsonb) ->> 'until' ~ '^(data|user\.data)(\.[^\s{}.]+)+$') IS NOT TRUE THEN
-        PERFORM @extschema@._bp_fail('invalid', argument || '.until', format('%s.until cannot be %s', argument, @extschema@._bp_quote(rule ->> 'until')),
+        PERFORM @extschema@._bp_refuse(argument || '.until', rule ->> 'until',
             'Use the path of a time, such as "data.startsAt".');
     END IF;
     RETURN rule;
@@ -130,7 +130,7 @@ BEGIN
 
     PERFORM @extschema@._bp_check_present(argument || '.id', step ->> 'id' <> '');
     IF step ->> 'id' !~ '^[A-Za-z][A-Za-z0-9_-]{0,63}$' OR step ->> 'id' = ANY (earlier) THEN
-        PERFORM @extschema@._bp_fail('invalid', argument || '.id', format('%s.id cannot be %s', argument, @extschema@._bp_quote(step ->> 'id')),
+        PERFORM @extschema@._bp_refuse(argument || '.id', step ->> 'id',
             'Give each step an id of its own: a letter, and then up to 63 letters, digits, "_" and "-".');
     END IF;
     PERFORM @extschema@._bp_check_condition(argument || '.if', step ->> 'if', earlier);

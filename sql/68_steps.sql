@@ -17,7 +17,7 @@ LEFT JOIN LATERAL (
             WHEN bool_or(d.status = 'queued') THEN 'waiting'
             WHEN bool_or(d.went) THEN CASE WHEN bool_or(d.failed) THEN 'warning' ELSE 'success' END
             WHEN bool_or(d.failed) THEN 'failed'
-            WHEN bool_or(d.error = 'canceled') THEN 'canceled'
+            WHEN bool_or(d.error IN ('canceled', 'discarded')) THEN 'canceled'
             ELSE 'skipped'
         END AS status,
         CASE WHEN bool_or(d.failed OR d.status = 'queued') OR NOT bool_or(d.went)

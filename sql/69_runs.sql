@@ -75,8 +75,8 @@ BEGIN
             END IF;
             IF s.finished_at IS NULL THEN
                 RETURN false;
-            ELSIF s.kind <> ALL (@extschema@._bp_all_channels()) AND (s.status = 'failed' OR s.reason IN ('digested', 'throttled')) THEN
-                PERFORM @extschema@._bp_cancel_steps(root.id, CASE s.status WHEN 'failed' THEN 'step_failed' ELSE s.reason END);
+            ELSIF s.kind <> ALL (@extschema@._bp_all_channels()) AND (s.status IN ('failed', 'canceled') OR s.reason IN ('digested', 'throttled')) THEN
+                PERFORM @extschema@._bp_cancel_steps(root.id, CASE s.status WHEN 'failed' THEN 'step_failed' WHEN 'canceled' THEN 'canceled' ELSE s.reason END);
                 RETURN true;
             END IF;
         END IF;

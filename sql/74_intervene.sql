@@ -8,6 +8,10 @@ BEGIN
     PERFORM @extschema@._bp_check_present('job_ids', job_ids IS NOT NULL);
     idle := @extschema@._bp_take_idle(job_ids);
     UPDATE @extschema@.bp_job j SET run_at = clock_timestamp() WHERE j.id = ANY (idle) AND j.run_at > clock_timestamp();
+    UPDATE @extschema@.bp_notification n SET due_at = least(n.due_at, j.run_at) FROM @extschema@.bp_job j
+    WHERE j.id = ANY (idle) AND j.kind = 'send' AND n.id = ANY (ARRAY[j.notification_id]);
+    UPDATE @extschema@._bp_broadcast b SET due_at = least(b.due_at, j.run_at) FROM @extschema@.bp_job j
+    WHERE j.id = ANY (idle) AND j.kind = 'broadcast' AND b.id = (j.state -> 'id')::bigint;
     RETURN cardinality(idle);
 END
 $$;
@@ -21,8 +25,7 @@ DECLARE
     deliveries bigint[];
 BEGIN
     PERFORM @extschema@._bp_check_present('job_ids', job_ids IS NOT NULL);
-    taken := @extschema@._bp_take_idle(job_ids)
-        || ARRAY(SELECT j.id FROM @extschema@.bp_job j WHERE j.id = ANY (job_ids) AND j.died_at IS NOT NULL FOR UPDATE SKIP LOCKED);
+    taken := @extschema@._bp_take_idle(job_ids) || @extschema@._bp_take_dead(job_ids);
     deliveries := ARRAY(
         SELECT d.id FROM @extschema@.bp_job j JOIN @extschema@.bp_delivery d ON d.id = ANY (j.delivery_ids) AND d.job_id = j.id WHERE j.id = ANY (taken));
 

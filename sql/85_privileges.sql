@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION @extschema@._bp_roles() RETURNS TABLE (name text, pur
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     VALUES ('bellpush_app', 'Bellpush: notifies users, and manages their devices, preferences and inboxes.'),
            ('bellpush_sender', 'Bellpush: claims work and reports on it.'),
-           ('bellpush_monitor', 'Bellpush: reads everything but tokens.'),
+           ('bellpush_monitor', 'Bellpush: reads everything but device tokens and signing secrets.'),
            ('bellpush_admin', 'Bellpush: all that the other roles may do, and types, workflows, webhooks, policies, redrive and settings.')
 $$;
 
@@ -18,8 +18,9 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
             bp_set_user, bp_get_user, bp_forget_user, bp_set_preference, bp_preferences,
             bp_inbox, bp_unread_count, bp_mark, bp_mark_all, bp_inbox_changes,
             bp_subscribe, bp_unsubscribe, bp_drop_topic, bp_broadcast, bp_broadcast_to, bp_control_broadcast,
-            bp_trigger, bp_record_receipt, bp_vapid_key, bp_renew_subscription}'::text[]),
-        ('{sender}', '{bp_claim, bp_report, bp_tick, bp_add_provider, _bp_arm, _bp_disarm, _bp_check_in, _bp_notify_and_claim, _bp_receipts}'),
+            bp_trigger, bp_record_receipt, bp_vapid_key, bp_renew_device}'::text[]),
+        ('{sender}', '{bp_claim, bp_report, bp_tick, bp_add_provider, _bp_arm, _bp_disarm, _bp_check_in, _bp_relay, _bp_unrelay,
+            _bp_notify_and_claim, _bp_deliveries_of}'),
         ('{monitor}', '{bp_provider, bp_retry_policy, bp_setting, bp_stat, bp_throughput, bp_sender, bp_webhook, bp_webhook_call}'),
         ('{app, monitor}', '{bp_notification, bp_delivery, bp_job, bp_activity, bp_type, bp_preference, bp_subscription,
             bp_broadcast_progress, bp_workflow, bp_step, bp_device.id, bp_device.user_id, bp_device.channel, bp_device.provider, bp_device.host, bp_device.label,

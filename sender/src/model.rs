@@ -1,11 +1,16 @@
 //! The types that the rest of the sender hangs on: a [`Delivery`] goes in, an [`Outcome`] comes out.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
 
 /// One claimed delivery, ready to send. It has no `Debug`, because it holds a token.
 pub struct Delivery {
@@ -186,6 +191,11 @@ impl Outcome {
     /// A failure that we found ourselves, with no reply from the service.
     pub fn failure(verdict: Verdict, error: &'static str, detail: impl Into<String>) -> Self {
         Self::new(verdict, Some(error), Some(detail.into()))
+    }
+
+    /// The service did not answer, or said that it cannot.
+    pub fn down(error: &'static str, detail: impl Into<String>) -> Self {
+        Self { health: Health::Down, ..Self::failure(Verdict::Retry, error, detail) }
     }
 
     pub fn not_tried(wait: Duration) -> Self {

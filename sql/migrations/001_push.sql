@@ -24,7 +24,9 @@ CREATE TABLE @extschema@.bp_provider (
     last_seen_at timestamptz,
     rank         integer NOT NULL DEFAULT 100,
     failover     boolean NOT NULL DEFAULT false,
-    public_key   text
+    public_key   text,
+    rate_limit   float8,
+    next_turn_at timestamptz
 );
 
 CREATE TABLE @extschema@.bp_sender (
@@ -142,6 +144,7 @@ CREATE TABLE @extschema@.bp_job (
     was_due_at      timestamptz,
     -- A claimed job keeps its place, so that a claim changes no indexed column and Postgres can make it in place.
     place           timestamptz NOT NULL GENERATED ALWAYS AS (CASE WHEN claim IS NULL THEN run_at ELSE was_due_at END) STORED,
+    relayed_for     timestamptz,
     claim           uuid,
     attempts        integer NOT NULL DEFAULT 0,
     bytes           integer NOT NULL DEFAULT 0,
@@ -169,6 +172,7 @@ CREATE INDEX _bp_job_expiring ON @extschema@.bp_job (expires_at) WHERE died_at I
 CREATE INDEX _bp_job_to_tick ON @extschema@.bp_job (priority, place) WHERE died_at IS NULL AND provider IS NULL;
 CREATE INDEX _bp_job_by_notification ON @extschema@.bp_job (notification_id) WHERE provider IS NULL AND notification_id IS NOT NULL;
 CREATE INDEX _bp_job_by_key ON @extschema@.bp_job (key) WHERE key IS NOT NULL;
+CREATE INDEX _bp_job_to_relay ON @extschema@.bp_job (coalesce(provider, 'tick'), priority, place) WHERE died_at IS NULL AND relayed_for IS DISTINCT FROM place;
 CREATE INDEX _bp_job_dead ON @extschema@.bp_job (died_at) WHERE status = 'dead';
 
 -- Rows that the engine's functions pass to each other.

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use bellpush_tests::process::Process;
+
 use crate::figures::{Goal, Report, interleaved, median, spread};
 use crate::limits;
 use crate::rig::{Contender, Rig, Store};
@@ -14,7 +16,7 @@ const PLAIN_BACKLOG: usize = 4_000;
 /// What docs/performance.md advises for services that are 100 ms away.
 const DISTANT_CONCURRENCY: i64 = 3000;
 
-struct Run {
+pub struct Run {
     rate: f64,
     /// For the pushes that were timed.
     cpu: Cpu,
@@ -26,10 +28,22 @@ struct Run {
 /// Drains a copy of `template`. The first fifth is not timed, so that Node's compiler has warmed up. The
 /// clock stops when every outcome is recorded.
 fn run(rig: &Rig, contender: Contender, template: &Store, pushes: usize, distant: bool) -> Run {
+    run_with(rig, template, pushes, distant, |store| {
+        rig.start(contender, store, distant.then_some(DISTANT_CONCURRENCY))
+    })
+}
+
+pub fn run_with(
+    rig: &Rig,
+    template: &Store,
+    pushes: usize,
+    distant: bool,
+    start: impl FnOnce(&Store) -> Vec<Process>,
+) -> Run {
     let store = template.copy();
     rig.sink.reset();
     rig.sink.ledger().delay = Duration::from_millis(if distant { 100 } else { 0 });
-    let workers = rig.start(contender, &store, distant.then_some(DISTANT_CONCURRENCY));
+    let workers = start(&store);
 
     rig.wait_for_arrivals(pushes / 5, || {});
     let (before, early_megabytes) = (Cpu::so_far(rig, &workers), peak_megabytes(&workers[0]));
@@ -41,17 +55,17 @@ fn run(rig: &Rig, contender: Contender, template: &Store, pushes: usize, distant
     Run { rate, cpu, timed, megabytes: [early_megabytes, peak_megabytes(&workers[0])] }
 }
 
-fn backlog(rig: &Rig, contender: Contender, service: Service, pushes: usize) -> Store<'_> {
+pub fn backlog(rig: &Rig, contender: Contender, service: Service, pushes: usize) -> Store<'_> {
     let store = rig.store(contender, &[service], 1..=pushes);
     store.enqueue(contender, service, pushes);
     store
 }
 
-fn rate(runs: &[Run]) -> f64 {
+pub fn rate(runs: &[Run]) -> f64 {
     median(runs.iter().map(|run| run.rate))
 }
 
-fn describe(name: &str, runs: &[Run]) -> String {
+pub fn describe(name: &str, runs: &[Run]) -> String {
     let each = |part: fn(&Cpu) -> f64| median(runs.iter().map(|run| part(&run.cpu) / run.timed * 1e6));
     format!(
         "{name}: {}/s; CPU a push: Postgres {:.0} µs, workers {:.0} µs, sink {:.0} µs; a worker's peak {:.0} MB",

@@ -15,7 +15,7 @@ use crate::workload::{Service, message, payload};
 const USER: usize = 1;
 
 /// Milliseconds from just before COMMIT is sent. Then it waits out a gap, so that calls start `mean_gap` apart on average.
-fn time(caller: &Session, call: &str, arrivals: &Receiver<Instant>, mean_gap: Duration) -> f64 {
+pub fn time(caller: &Session, call: &str, arrivals: &Receiver<Instant>, mean_gap: Duration) -> f64 {
     // Uneven, or the calls could fall into step with a worker's polling.
     let next_at = Instant::now() + mean_gap.mul_f64(0.5 + fastrand::f64());
     caller.run(&format!("BEGIN; SELECT {call}"));
@@ -26,7 +26,7 @@ fn time(caller: &Session, call: &str, arrivals: &Receiver<Instant>, mean_gap: Du
     took.as_secs_f64() * 1000.0
 }
 
-fn describe(name: &str, times: &[f64]) -> String {
+pub fn describe(name: &str, times: &[f64]) -> String {
     let [p50, p99, most] = [0.5, 0.99, 1.0].map(|share| percentile(times.iter().copied(), share));
     format!("{name}: p50 {p50:.2} ms, p99 {p99:.2} ms, at most {most:.2} ms, of {}", times.len())
 }

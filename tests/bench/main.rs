@@ -7,6 +7,7 @@ mod figures;
 mod latency;
 mod limits;
 mod rig;
+mod scaling;
 mod sink;
 mod steady;
 mod usage;
@@ -74,6 +75,12 @@ enum Measure {
     Streams,
     /// The studio's pages over 5,000,000 deliveries
     Studio,
+    /// One, two, four and eight senders, to a service that takes 100 ms
+    Fleet,
+    /// The Postgres and BullMQ backends: a drain, and how late pushes are
+    Backends,
+    /// The CPU and WAL that a million deliveries take
+    Cost,
     /// The inbox and broadcast functions at 100,000 and 1,000,000 users
     Sql,
     /// What a notification takes on disk
@@ -111,6 +118,9 @@ fn main() {
             Measure::Idle => steady::idle(&rig, &mut report),
             Measure::Streams => web::streams(&rig, &mut report),
             Measure::Studio => web::studio(&rig, &mut report),
+            Measure::Fleet => scaling::fleet(&rig, &mut report),
+            Measure::Backends => scaling::backends(&rig, &mut report),
+            Measure::Cost => scaling::cost(&rig, &mut report),
             Measure::Sql => psql(&rig, "scale.psql"),
             Measure::Disk => psql(&rig, "disk.psql"),
         }

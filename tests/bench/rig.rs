@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bellpush_tests::database::{Session, cluster_url};
 use bellpush_tests::process::Process;
+use bellpush_tests::redis::Redis;
 use bellpush_tests::sandbox::{KEYS, base64url, public_point};
 use bellpush_tests::world::binary;
 use serde_json::json;
@@ -113,11 +114,7 @@ impl Rig {
     /// Starts a contender's workers. `concurrency` is for Bellpush, whose settings are otherwise the defaults.
     pub fn start(&self, contender: Contender, store: &Store, concurrency: Option<i64>) -> Vec<Process> {
         let (program, processes) = match contender {
-            Contender::Bellpush => {
-                let mut command = Command::new(binary());
-                command.arg("run").arg("--config").arg(self.write_config(store, concurrency));
-                return vec![Process::start(&mut command)];
-            }
+            Contender::Bellpush => return self.start_senders(1, store, concurrency, None),
             Contender::Tuned(processes) => ("tuned.cjs", processes),
             Contender::Delaying => ("tuned.cjs", 1),
             Contender::Plain => ("plain.cjs", 1),
@@ -133,6 +130,19 @@ impl Rig {
         (0..processes).map(|_| Process::start_with(&mut command, Stdio::null())).collect()
     }
 
+    /// With a Redis they are on BullMQ.
+    pub fn start_senders(
+        &self,
+        count: usize,
+        store: &Store,
+        concurrency: Option<i64>,
+        redis: Option<&Redis>,
+    ) -> Vec<Process> {
+        let mut command = Command::new(binary());
+        command.arg("run").arg("--config").arg(self.write_config(store, concurrency, redis));
+        (0..count).map(|_| Process::start(&mut command)).collect()
+    }
+
     /// As [`Self::start`], and waits until they can be woken.
     pub fn start_idle(&self, contender: Contender, store: &Store) -> Vec<Process> {
         let workers = self.start(contender, store, None);
@@ -140,7 +150,7 @@ impl Rig {
         workers
     }
 
-    fn write_config(&self, store: &Store, concurrency: Option<i64>) -> PathBuf {
+    fn write_config(&self, store: &Store, concurrency: Option<i64>, redis: Option<&Redis>) -> PathBuf {
         let pem = |key: &openssl::pkey::PKey<_>| String::from_utf8(key.private_key_to_pem_pkcs8().unwrap()).unwrap();
         let (database_url, url, host) = (store.url(), self.sink.url(), self.sink.host.clone());
         let account = json!({
@@ -159,6 +169,7 @@ impl Rig {
             provider.insert("ca_file".to_owned(), "ca.pem".into());
             provider.extend(concurrency.map(|concurrency| ("concurrency".to_owned(), concurrency.into())));
         }
+        config.extend(redis.into_iter().flat_map(|redis| toml! { queue.bullmq.connection = (redis.url()) }));
         let path = self.directory.path().join(format!("{}.toml", store.name));
         std::fs::write(&path, config.to_string()).unwrap();
         path

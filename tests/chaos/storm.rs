@@ -1,4 +1,4 @@
-//! Three senders, a primary with a synchronous standby, and one fault after another while callers commit.
+//! Three senders on either backend, a primary with a synchronous standby, a Redis, and one fault after another while callers commit.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use bellpush_tests::cluster::Cluster;
 use bellpush_tests::database::lit;
 use bellpush_tests::process::Process;
 use bellpush_tests::random_bytes;
+use bellpush_tests::redis::Redis;
 use bellpush_tests::sandbox::{Device, Fcm, Reply};
 use bellpush_tests::world::World;
 use fastrand::Rng;
@@ -38,10 +39,15 @@ enum Fault {
     Throttle,
     ServerError,
     Garbage,
+    SwitchBackend,
+    KillRelay,
+    RedisDown,
+    RestartRedis,
+    FlushRedis,
 }
 use Fault::*;
 
-const DECK: [Fault; 12] = [
+const DECK: [Fault; 17] = [
     KillSender,
     FreezeSender,
     CrashPostgres,
@@ -54,6 +60,11 @@ const DECK: [Fault; 12] = [
     Throttle,
     ServerError,
     Garbage,
+    SwitchBackend,
+    KillRelay,
+    RedisDown,
+    RestartRedis,
+    FlushRedis,
 ];
 
 /// Does the same to each stand-in, though their types differ.
@@ -81,7 +92,9 @@ pub(crate) use each_service;
 struct Storm {
     random: Rng,
     senders: Vec<Process>,
+    is_on_bullmq: bool,
     world: World,
+    redis: Redis,
     relays: [Relay; 2],
     primary: Cluster,
     standby: Option<Cluster>,
@@ -99,10 +112,14 @@ pub fn run(seed: u64, notifications: usize, decks: usize, verdict: &mut Verdict)
     for (round, fault) in faults.iter().enumerate() {
         let (slots, sent_before) =
             (orders * round / faults.len()..orders * (round + 1) / faults.len(), storm.requests());
+        if matches!(fault, KillRelay | RedisDown | RestartRedis | FlushRedis) && !storm.is_on_bullmq {
+            storm.switch_backend();
+        }
         callers.iter().for_each(|caller| caller.place(slots.clone()));
         storm.wait_for_requests(sent_before + slots.len() * PER_ORDER / 4);
         let (queued, in_flight) = storm.jobs();
-        println!("      {fault:?}, with {in_flight} jobs in flight and {queued} queued");
+        let backend = if storm.is_on_bullmq { "BullMQ" } else { "Postgres" };
+        println!("      {fault:?} on {backend}, with {in_flight} jobs in flight and {queued} queued");
         storm.strike(*fault);
         // Most of each round goes out before the next, so that the faults are spread over the whole run.
         run_down(|| (slots.end * PER_ORDER * 9 / 10).saturating_sub(storm.sent()));
@@ -154,7 +171,20 @@ impl Storm {
         let senders = (0..3).map(|_| world.sender()).collect();
         let app_url = via(&app_url, ports) + "?target_session_attrs=read-write";
         let callers = (0..CALLERS).map(|number| Caller::start(number, random.u64(..), &app_url)).collect();
-        (Self { random, senders, world, relays, primary, standby: Some(standby), blows: Blows::default() }, callers)
+        (
+            Self {
+                random,
+                senders,
+                is_on_bullmq: false,
+                world,
+                redis: Redis::default(),
+                relays,
+                primary,
+                standby: Some(standby),
+                blows: Blows::default(),
+            },
+            callers,
+        )
     }
 
     fn strike(&mut self, fault: Fault) {
@@ -204,6 +234,24 @@ impl Storm {
                 sleep(SPELL / 7);
                 landed();
             }
+            SwitchBackend => self.switch_backend(),
+            // Each relay is left with jobs that it has marked and that Redis will never get.
+            KillRelay => {
+                self.redis.run("SAVE");
+                self.redis.server.freeze();
+                sleep(SPELL);
+                self.senders[victim].end(Signal::SIGKILL);
+                landed();
+                self.redis.kill();
+                self.redis.start();
+                self.senders[victim] = self.world.start(&["run"]);
+            }
+            RedisDown | RestartRedis => {
+                self.redis.kill();
+                sleep(if matches!(fault, RedisDown) { LEASE } else { Duration::ZERO });
+                self.redis.start();
+            }
+            FlushRedis => drop(self.redis.run("FLUSHALL")),
             GoAway => drop(each_service!(self.world, service => service.go_away())),
             Stall => {
                 self.answer(&Reply::Stall, TIMEOUT + SPELL);
@@ -220,6 +268,21 @@ impl Storm {
                     self.answer(&Reply::Http { status, headers: Vec::new(), body: random_bytes(3000) }, SPELL / 2);
                 }
             }
+        }
+    }
+
+    /// By a rolling restart, so for a while there are senders on both.
+    fn switch_backend(&mut self) {
+        self.is_on_bullmq ^= true;
+        match self.is_on_bullmq {
+            true => self.world.set("queue.bullmq.connection", self.redis.url()),
+            false => drop(self.world.unset("queue.bullmq")),
+        }
+        self.world.set("queue.poll_interval", if self.is_on_bullmq { "2s" } else { "200ms" });
+        for sender in &mut self.senders {
+            // One that has only just started would be killed by the signal, not stopped.
+            sender.wait_for_log("listening for commits");
+            std::mem::replace(sender, self.world.sender()).terminate().success();
         }
     }
 

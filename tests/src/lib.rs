@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod database;
 pub mod noise;
 pub mod process;
+pub mod redis;
 pub mod sandbox;
 pub mod shop;
 pub mod web;

@@ -9,6 +9,7 @@ use toml::{Table, Value};
 
 use crate::database::{Database, lit};
 use crate::process::{Exit, Process};
+use crate::redis::Redis;
 use crate::sandbox::{Device, Sandbox};
 
 pub struct World {
@@ -16,6 +17,8 @@ pub struct World {
     pub db: Database,
     pub directory: TempDir,
     config: RefCell<Table>,
+    /// When `./dev test --bullmq` puts every sender on that backend.
+    pub redis: Option<Redis>,
 }
 
 /// Where `./dev` has built the sender: beside this program, or one directory up from a test.
@@ -46,7 +49,10 @@ impl World {
     pub fn around(db: Database, sender_url: &str) -> Self {
         let (sandbox, directory) = (Sandbox::default(), TempDir::new().unwrap());
         let config = sandbox.write_keys(directory.path()).into();
-        let world = Self { sandbox, db, directory, config };
+        let redis = std::env::var("BELLPUSH_TEST_BACKEND").is_ok_and(|name| name == "bullmq").then(Redis::default);
+        let url = redis.as_ref().map(Redis::url);
+        let world = Self { sandbox, db, directory, config, redis };
+        url.into_iter().for_each(|url| world.set("queue.bullmq.connection", url));
         world.set("database_url", sender_url);
         world
     }
@@ -74,6 +80,12 @@ impl World {
             lit(serde_json::json!({ "email": email, "phone": phone }))
         ));
         (self.sandbox.sendgrid.mailbox(&email), self.sandbox.twilio.phone(&phone))
+    }
+
+    /// Senders then do not poll, so that all that they do, they were told of by BullMQ.
+    pub fn use_bullmq(&self, redis: &Redis) {
+        self.set("queue.bullmq.connection", redis.url());
+        self.set("queue.poll_interval", "1h");
     }
 
     pub fn config_path(&self) -> PathBuf {

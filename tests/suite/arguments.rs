@@ -77,7 +77,7 @@ const MISTAKES: &[(&str, &str, &str, &str)] = &[
     ("bp_trigger('42', 'welcome')", "BP006", "workflow", "Its name comes first"),
     ("bp_add_webhook('app.example/hooks')", "BP002", "url", "not a plain http or https URL"),
     ("bp_add_webhook('https://app.example', '{message.sent}')", "BP002", "events", "Use messages.sent,"),
-    ("bp_add_webhook('https://app.example', '{}')", "BP001", "events", "missing"),
+    ("bp_add_webhook('https://app.example', '{}')", "BP001", "events", "leave it out"),
     ("bp_replay_webhook(1)", "BP006", "id", "there is no webhook 1"),
     ("bp_rotate_bridge_secret('1 year')", "BP002", "overlap", "from 0 to 30 days"),
     ("bp_record_receipt('twilio', 'SM1', 'sent')", "BP002", "status", "Use delivered, bounced or undelivered."),

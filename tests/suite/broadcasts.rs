@@ -208,7 +208,7 @@ fn a_broadcast_whose_sender_is_killed_in_the_middle_of_a_chunk_reaches_each_user
          CREATE TRIGGER stall AFTER INSERT ON bp_notification FOR EACH ROW WHEN (NEW.id = 2200) EXECUTE FUNCTION stall()",
     );
     let doomed = world.sender();
-    world.db.until(crate::doorbell::BELLS_ARMED, "4");
+    crate::doorbell::until_asleep(&world);
     world.db.run("SELECT bp_broadcast('*', 'Hi')");
     let stalled = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
     world.db.until(&format!("SELECT count(*) {stalled}"), "1");

@@ -267,3 +267,16 @@ fn no_key_address_or_webhook_url_reaches_the_log_or_a_stored_reply() {
         assert!(!log.contains(secret) && !stored.contains(secret), "{secret}");
     }
 }
+
+#[test]
+fn with_an_api_key_twilio_is_logged_in_to_as_that_key_and_the_path_keeps_the_account() {
+    let (world, key) = (World::with(&["twilio"]), format!("SK{:032}", 7));
+    world.set("providers.twilio.api_key_sid", &*key);
+    world.address(1);
+    world.db.run("SELECT bp_notify(1, 'Hi', channels => '{sms}')");
+    world.drain();
+
+    let request = &world.sandbox.twilio.requests()[0];
+    let login = openssl::base64::decode_block(request.header("authorization").trim_start_matches("Basic ")).unwrap();
+    assert!(login.starts_with(format!("{key}:").as_bytes()) && request.path.contains("/Accounts/AC"));
+}

@@ -108,6 +108,16 @@ fn send_keeps_its_own_deliveries_from_a_running_sender_and_honours_an_idempotenc
 }
 
 #[test]
+fn send_gives_each_key_to_its_own_argument() {
+    let world = world_that_may_notify();
+    world.register(1, world.sandbox.fcm.android());
+    world
+        .bellpush(&["send", "1", "Hi", "--collapse-key", "a", "--idempotency-key", "b", "--cancel-key", "c"])
+        .success();
+    assert_eq!(world.db.run("SELECT collapse_key, idempotency_key, cancel_key FROM bp_notification"), "a|b|c");
+}
+
+#[test]
 fn send_passes_on_the_error_for_a_bad_argument_or_a_missing_role() {
     let world = world_that_may_notify();
     let exit = world.bellpush(&["send", "1", "Hi", "--priority", "urgent"]);

@@ -124,7 +124,7 @@ fn each_mistake_in_the_config_is_named_at_start_with_its_fix() {
         ("queue.poll_interval", 1.into(), "queue.poll_interval: expected a duration"),
         ("queue.visibility_timeout", "0s".into(), "queue.visibility_timeout: expected a duration"),
         ("allowed_private_hosts", vec!["app.internal/hooks"].into(), "allowed_private_hosts: entry 1 must be a host"),
-        ("providers.webhook.url", "x".into(), "its URLs and secrets are set in SQL"),
+        ("providers.webhook.url", "x".into(), "unknown key `url`, expected one of `concurrency`"),
         ("providers.apns.failover", true.into(), "unknown key `failover`"),
         ("providers.sendgrid.api_key", "SG.hunter2\nhunter2".into(), "api_key must be the key alone"),
         ("providers.sendgrid.from", "Shop".into(), "from must be an address"),

@@ -1,4 +1,4 @@
-//! The manual's examples run, and its references are complete.
+//! The manual's examples run, and its links lead somewhere.
 
 use std::path::{Path, PathBuf};
 
@@ -9,20 +9,20 @@ use bellpush_tests::web::JWT_SECRET;
 
 use crate::prelude::*;
 
-fn root() -> &'static Path {
+pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn read(path: impl AsRef<Path>) -> String {
+pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(root().join(path)).unwrap()
 }
 
-fn files(directory: &str, extension: &str) -> Vec<PathBuf> {
+pub fn files(directory: &str, extension: &str) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(root().join(directory)).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
-fn pages() -> Vec<PathBuf> {
+pub fn pages() -> Vec<PathBuf> {
     [files(".", "md"), files("docs", "md")].concat()
 }
 
@@ -62,6 +62,7 @@ fn run_page(page: &str) {
             .env("BELLPUSH_CONFIG", config)
             .env("DATABASE_URL", &url)
             .envs(["SMTP_PASSWORD", "SENDGRID_API_KEY", "TWILIO_AUTH_TOKEN"].map(|name| (name, "example")))
+            .env("REDIS_URL", "redis://127.0.0.1:1")
             .envs(["JWT_SECRET", "STUDIO_TOKEN"].map(|name| (name, &*JWT_SECRET)))
             .env("SENDGRID_PUBLIC_KEY", openssl::base64::encode_block(&KEYS.tls.public_key_to_der().unwrap()))
             .env("EMAIL_WEBHOOK_SECRET", bellpush_tests::sandbox::EMAIL_WEBHOOK_SECRET)
@@ -175,26 +176,4 @@ fn every_link_leads_to_a_file_and_a_heading() {
             assert!(anchor.is_empty() || anchors.any(|found| found == anchor), "{link} in {}", path.display());
         }
     }
-}
-
-#[test]
-fn every_public_name_and_every_error_code_of_the_sender_is_in_the_manual() {
-    let db = Database::installed();
-    let reference = read("docs/sql.md");
-    let names = db.run("SELECT proname FROM pg_proc WHERE proname ~ '^bp_' UNION SELECT relname FROM pg_class WHERE relname ~ '^bp_' AND relkind <> 'i'");
-    names.lines().for_each(|name| assert!(reference.contains(&format!("`{name}")), "{name}"));
-
-    let source: String = ["providers", "net", "worker"]
-        .iter()
-        .flat_map(|module| files(&format!("sender/src/{module}"), "rs"))
-        .map(read)
-        .collect();
-    let after_verdicts = source.split("(Verdict::").skip(1);
-    let codes: Vec<&str> = after_verdicts
-        .filter_map(|rest| rest.split_once(", ")?.1.strip_prefix('"')?.split('"').next())
-        .filter(|code| !code.is_empty())
-        .collect();
-    let retries = read("docs/retries.md");
-    assert!(codes.len() > 20);
-    codes.iter().for_each(|code| assert!(retries.contains(&format!("`{code}`")), "{code}"));
 }

@@ -12,6 +12,11 @@ use crate::prelude::*;
 pub const BELLS_ARMED: &str = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
                            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
+/// Three providers and the tick have a bell each. On BullMQ only the relay has one.
+pub fn until_asleep(world: &World) {
+    world.db.until(BELLS_ARMED, if world.redis.is_some() { "1" } else { "4" });
+}
+
 fn slow_polling() -> (World, Device) {
     let world = World::default();
     world.set("queue.poll_interval", "1m");

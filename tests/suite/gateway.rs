@@ -100,6 +100,11 @@ fn only_the_whole_of_the_old_subscription_renews_it() {
     notify_times(&world.db, "1", 1);
     world.drain();
     assert_eq!((old.requests().len(), new.fates()), (0, vec![Fate::Accepted]));
+
+    // Somebody else has signed in on that browser, and registered its new subscription first.
+    let older = world.register(2, world.sandbox.web_push.browser());
+    assert_eq!(renew(&json!(older.token)), 200);
+    assert_eq!(world.db.run("SELECT user_id FROM bp_device"), "1");
 }
 
 #[test]
@@ -115,6 +120,7 @@ fn a_mistake_is_explained_and_size_rate_and_origin_have_their_limits() {
         ("POST /v1/devices", json!({ "provider": "fcm", "token": "a".repeat(17_000) }), 413, "limit"),
         ("POST /v1/inbox/mark", json!({ "state": "red", "ids": [] }), 400, "unarchived"),
         ("GET /v1/inbox?limit=101", NONE, 400, "from 1 to 100"),
+        ("GET /v1/inbox/count?types=%5B%22a%22%5D", NONE, 400, "separated by commas"),
         ("GET /v1/inbocks", NONE, 404, "openapi.json"),
     ] {
         let answer = gateway.call(&token(1), line, body);
@@ -134,6 +140,7 @@ fn a_mistake_is_explained_and_size_rate_and_origin_have_their_limits() {
         assert_eq!(answer.headers().contains_key("access-control-allow-origin"), is_allowed);
         assert_eq!(gateway.stream(&token(4), Some(origin)).err(), (!is_allowed).then_some(403));
     }
+    gateway.process.wait_for_log(r#"evil.example" was refused"#);
 }
 
 #[test]

@@ -22,6 +22,11 @@ fn run_now_ends_a_backoff_or_a_schedule_and_leaves_a_claimed_job_to_its_sender()
     work(&db, &["sent", "sent"]);
     report(&db, &results(&claimed, &[json!("sent")]));
     assert_eq!(db.run(PUSH_COUNTS), "sent|3");
+
+    db.run("SELECT bp_broadcast('*', 'Next week', send_at => now() + '7 days')");
+    assert_eq!(all(&db, "bp_run_now"), "1");
+    let ahead = "SELECT due_at FROM bp_notification WHERE due_at > now() UNION ALL SELECT due_at FROM bp_broadcast_progress WHERE due_at > now()";
+    assert_eq!(db.run(ahead), "");
 }
 
 #[test]
@@ -59,4 +64,23 @@ fn nothing_is_left_waiting_for_a_job_that_was_discarded() {
     db.run("SELECT bp_notify(1, 'The next digest', type => 'chat')");
     time_passes(&db);
     assert_eq!(db.run("SELECT title FROM bp_inbox(1)"), "The next digest");
+}
+
+#[test]
+fn a_discarded_push_lets_its_run_go_on_and_a_discarded_call_for_a_delay_ends_it() {
+    let db = queue_with(1, 1);
+    define_flow(
+        &db,
+        json!([
+            { "id": "a", "channel": "push", "title": "Hi" }, { "id": "b", "delay": "1 h", "bridge": "https://app.invalid/" },
+            { "id": "c", "channel": "inApp", "title": "Hi" },
+        ]),
+    );
+    let run = trigger(&db, 1, json!({}));
+    for _ in ["push", "call"] {
+        tick(&db);
+        assert_eq!(all(&db, "bp_discard"), "1");
+    }
+    tick(&db);
+    assert_eq!(steps(&db, &run), "canceled:discarded canceled:discarded canceled:canceled");
 }

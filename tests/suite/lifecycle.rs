@@ -69,7 +69,7 @@ fn a_frozen_senders_late_report_harms_nothing() {
     let frozen = world.sender();
     phone.wait_for(1, Fate::Stalled);
     // Asleep, so that no claim of its own is on its way.
-    world.db.until(crate::doorbell::BELLS_ARMED, "4");
+    crate::doorbell::until_asleep(&world);
     frozen.freeze();
     world.db.run(TIME_PASSES);
     world.drain();

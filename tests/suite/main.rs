@@ -1,9 +1,11 @@
 //! Black-box tests: real Postgres, the real binary, and the sandbox. Run them with `./dev test`.
 
 mod arguments;
+mod backends;
 mod backup;
 mod bridge;
 mod broadcasts;
+mod bullmq;
 mod channels;
 mod chromium;
 mod claims;
@@ -19,6 +21,7 @@ mod doorbell;
 mod extension;
 mod failover;
 mod firefox;
+mod fleet;
 mod fuzz_sender;
 mod fuzz_sql;
 mod gateway;
@@ -42,6 +45,7 @@ mod scheduling;
 mod smtp;
 mod streams;
 mod studio;
+mod surface;
 mod tokens;
 mod types;
 mod upgrade;
@@ -53,6 +57,7 @@ mod prelude {
     pub use bellpush_tests::PATIENCE;
     pub use bellpush_tests::catalog::{assert_same, catalog};
     pub use bellpush_tests::database::{Database, Session, install, lit};
+    pub use bellpush_tests::redis::Redis;
     pub use bellpush_tests::sandbox::{Device, Fate, Reply};
     pub use bellpush_tests::web::{Server, token};
     pub use bellpush_tests::world::{World, binary};

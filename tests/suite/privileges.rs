@@ -47,12 +47,13 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
         "bp_activity bp_broadcast bp_broadcast_progress bp_broadcast_to bp_cancel bp_cancel_all bp_control_broadcast bp_delivery \
          bp_device bp_drop_topic bp_forget_user bp_get_user bp_inbox bp_inbox_changes bp_job bp_mark bp_mark_all bp_notification \
          bp_notify bp_notify_many bp_preference bp_preferences bp_record_receipt bp_register_device bp_remove_devices \
-         bp_renew_subscription bp_set_preference bp_set_user bp_step bp_subscribe bp_subscription bp_trigger bp_type bp_unread_count \
+         bp_renew_device bp_set_preference bp_set_user bp_step bp_subscribe bp_subscription bp_trigger bp_type bp_unread_count \
          bp_unregister_device bp_unsubscribe bp_vapid_key bp_version bp_workflow"
     );
     assert_eq!(
         sender,
-        "_bp_arm _bp_check_in _bp_disarm _bp_notify_and_claim _bp_receipts bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
+        "_bp_arm _bp_check_in _bp_deliveries_of _bp_disarm _bp_notify_and_claim _bp_relay _bp_unrelay \
+         bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_tick bp_version"
     );
     assert_eq!(
         monitor,
@@ -96,7 +97,7 @@ fn logged_in_as_each_role_its_own_calls_work_and_all_others_are_denied() {
             "SELECT _bp_notify_and_claim('1', 'Hi', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '{custom}', NULL, '{}')",
             "admin",
         ),
-        ("SELECT _bp_receipts('1')", "admin"),
+        ("SELECT _bp_deliveries_of('1')", "admin"),
         ("SELECT * FROM bp_status(), bp_diagnose()", "sender monitor admin"),
         ("SELECT * FROM bp_activity, bp_step", "app monitor admin"),
         ("SELECT * FROM _bp_secret", ""),

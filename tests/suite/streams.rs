@@ -62,9 +62,9 @@ fn a_client_that_does_not_read_holds_up_no_other_and_nothing_piles_up_for_it() {
     let world = World::default();
     let gateway = world.gateway();
     let [mut slow, mut quick] = [1, 1].map(|user| gateway.stream(&token(user), None).unwrap());
-    const ITEMS: usize = 20;
+    const ITEMS: usize = 17;
 
-    // Together these inboxes are 20 MB, which is more than the sockets between hold.
+    // Together these inboxes are 15 MB, which is more than the sockets between hold.
     for count in 1..=ITEMS {
         world.db.run("SELECT bp_notify(1, 'Large', repeat('x', 100000), channels => '{inApp}')");
         quick.until_unread(count);

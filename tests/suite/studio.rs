@@ -161,14 +161,14 @@ fn the_pages_say_what_happened_and_why_and_each_button_does_its_work() {
     let operator = sign_in(&studio, "");
     for (path, words) in [
         ("/", &["fcm is held", "PERMISSION_DENIED", "No sender is running", "Mean delay"][..]),
-        ("/queue", &["ServiceUnavailable Hello", "Redrive all"]),
+        ("/queue?state=dead", &["ServiceUnavailable Hello", "Redrive all"]),
         ("/queue?state=waiting&provider=sendgrid", &["503", "Retry now"]),
         (
             "/activity?user=+1+",
             &["says off", "this device is gone", "Every attempt failed", "Workflow flow", "user1@example.com"],
         ),
         ("/activity?user=Hello", &["no working device"]),
-        ("/activity?user=nobody", &["Nothing was sent to this user"]),
+        ("/activity?user=nobody", &["Nothing was sent to this user", "No sender is running"]),
         ("/activity?notification=%231", &["ServiceUnavailable Hello"]),
         ("/activity?notification=x", &["no such notification"]),
         ("/broadcasts", &["scheduled", "everyone"]),
@@ -178,7 +178,8 @@ fn the_pages_say_what_happened_and_why_and_each_button_does_its_work() {
         let page = operator.page(path);
         words.iter().for_each(|words| assert_has(&page, words));
     }
-    assert_eq!([operator.get("/queue?before=x").0, operator.get("/nowhere").0], [400, 404]);
+    assert_eq!(["/queue?state=due&before=x", "/nowhere"].map(|path| operator.get(path).0), [400, 404]);
+    assert_eq!(studio.request("GET /queue").send().unwrap().headers()["location"], "queue?state=dead");
 
     let broadcast = db.run("SELECT id FROM bp_broadcast_progress");
     for (action, status) in [("pause", "paused"), ("resume", "scheduled"), ("cancel", "canceled")] {

@@ -1,5 +1,7 @@
 //! `bellpush.toml`. No error here quotes a line of the file or a secret value.
 
+#[cfg(feature = "bullmq")]
+mod bullmq;
 mod provider;
 #[cfg(feature = "web")]
 mod server;
@@ -16,6 +18,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
 
+#[cfg(feature = "bullmq")]
+pub use bullmq::BullMq;
 pub use provider::ProviderConfig;
 #[cfg(feature = "web")]
 pub use server::ServerConfig;
@@ -32,6 +36,8 @@ pub struct Config {
     pub(crate) only_users: Option<Vec<String>>,
     pub(crate) allowed_private_hosts: Vec<String>,
     pub(crate) queue: Queue,
+    #[cfg(feature = "bullmq")]
+    pub(crate) bullmq: Option<BullMq>,
     /// Those in the file, and the built-in ones for calls.
     pub(crate) providers: Vec<ProviderConfig>,
 }
@@ -103,7 +109,13 @@ impl Config {
         let mut table = table_of(text)?;
         // Other processes read these, and may alone have the variables that they name.
         table.retain(|key, _| !["studio", "gateway"].contains(&key));
-        let file: File = deserialize(resolved(table, directory)?)?;
+        let mut table = resolved(table, directory)?;
+        let bullmq = take_bullmq(&mut table)?;
+        ensure!(
+            cfg!(feature = "bullmq") || bullmq.is_none(),
+            "this sender was built without the feature bullmq: use one that has it, or remove [queue.bullmq]"
+        );
+        let file: File = deserialize(table)?;
         file.queue.check()?;
         let implied = provider::CALLS.into_iter().filter(|key| !file.providers.contains_key(*key));
         let tables = file.providers.iter().map(|(key, table)| (key.as_str(), Some(table.clone())));
@@ -128,6 +140,8 @@ impl Config {
             listen_url: file.listen_url,
             schema: file.schema,
             queue: file.queue,
+            #[cfg(feature = "bullmq")]
+            bullmq: bullmq.map(|table| BullMq::new(table, directory)).transpose().context("queue.bullmq")?,
         })
     }
 }
@@ -143,6 +157,15 @@ impl Location {
         };
         if path.exists() { parse(&read_text(path)?).with_context(|| path.display().to_string()) } else { parse("") }
     }
+}
+
+/// With BullMQ to say when jobs are due, a poll is only for those that it has lost.
+fn take_bullmq(config: &mut Table) -> Result<Option<Table>> {
+    let Some(Value::Table(queue)) = config.get_mut("queue") else { return Ok(None) };
+    let Some(bullmq) = queue.remove("bullmq") else { return Ok(None) };
+    let Value::Table(bullmq) = bullmq else { bail!("queue.bullmq must be a table: [queue.bullmq], with a connection") };
+    queue.entry("poll_interval").or_insert("10s".into());
+    Ok(Some(bullmq))
 }
 
 fn directory_of(path: &Path) -> &Path {

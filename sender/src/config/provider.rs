@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use toml::Table;
 
 use super::Queue;
-use super::syntax::{deserialize, some_duration};
+use super::syntax::{deserialize, deserialize_rest, some_duration};
 
 /// The providers that every sender has, with a table or without.
 pub const CALLS: [&str; 2] = ["bridge", "webhook"];
@@ -82,13 +82,15 @@ impl ProviderConfig {
         }
         let Common { concurrency, timeout, rate_limit, retry_policy, ca_file, rank, failover } = deserialize(common)?;
         let (usual_concurrency, usual_seconds, usual_rate) = defaults(kind_of(key));
+        let rate_limit = rate_limit.or(usual_rate);
         let config = Self {
             key: key.to_owned(),
             concurrency: concurrency.unwrap_or(usual_concurrency),
             timeout: timeout.unwrap_or(Duration::from_secs(usual_seconds).min(queue.visibility_timeout / 2)),
-            rate_limit: rate_limit.or(usual_rate),
-            registration: is_in_the_file
-                .then(|| json!({ "retryPolicy": retry_policy, "rank": rank, "failover": failover })),
+            rate_limit,
+            registration: is_in_the_file.then(
+                || json!({ "retryPolicy": retry_policy, "rank": rank, "failover": failover, "rateLimit": rate_limit }),
+            ),
             retry_policy,
             ca_file: ca_file.map(|path| directory.join(path)),
             own,
@@ -118,11 +120,6 @@ impl ProviderConfig {
 
     /// The keys that are this kind's own.
     pub fn settings<T: DeserializeOwned>(&self) -> Result<T> {
-        deserialize(self.own.clone()).map_err(|error| match error.to_string() {
-            unknown if unknown.contains("unknown key") => {
-                anyhow!("{unknown}, or one of `{}`", shared_keys(&self.key).join("`, `"))
-            }
-            _ => error,
-        })
+        deserialize_rest(self.own.clone(), &shared_keys(&self.key))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::syntax::{deserialize, table_of};
+use super::syntax::{deserialize, deserialize_rest, table_of};
 use super::{Location, directory_of, listen_address, read_text, resolved, sources};
 
 pub struct ServerConfig<T> {
@@ -44,7 +44,7 @@ impl<T: DeserializeOwned> ServerConfig<T> {
                 .transpose()
                 .with_context(|| format!("{name}.listen"))?
                 .unwrap_or(([127, 0, 0, 1], default_port).into()),
-            own: deserialize(own).with_context(|| name.to_owned())?,
+            own: deserialize_rest(own, &["listen", "database_url"]).with_context(|| name.to_owned())?,
         })
     }
 }

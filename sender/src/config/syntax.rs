@@ -40,6 +40,22 @@ pub fn deserialize<T: DeserializeOwned>(table: Table) -> Result<T> {
     })
 }
 
+/// For a table from which the keys `taken` have been taken. An unknown key's error lists them too.
+pub fn deserialize_rest<T: DeserializeOwned>(table: Table, taken: &[&str]) -> Result<T> {
+    deserialize(table).map_err(|error| match error.to_string() {
+        unknown if unknown.contains("unknown key") => {
+            anyhow!(
+                "{} one of `{}`",
+                unknown
+                    .strip_suffix("there are no fields")
+                    .map_or(format!("{unknown}, or"), |start| format!("{start}expected")),
+                taken.join("`, `")
+            )
+        }
+        _ => error,
+    })
+}
+
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
     let parsed = Value::deserialize(deserializer)?.as_str().and_then(|text| humantime::parse_duration(text).ok());

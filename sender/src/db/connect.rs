@@ -189,7 +189,7 @@ pub(super) fn explain_with(error: tokio_postgres::Error, if_denied: &str) -> any
     let code = refusal.code().code();
     let our_hint = match code {
         "42501" => Some(if_denied),
-        "53300" => Some("A sender needs up to five."),
+        "53300" => Some("A sender needs up to five, or six with BullMQ."),
         _ => None,
     };
     let message = with_hint(refusal.message(), refusal.hint().or(our_hint));

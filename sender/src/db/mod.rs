@@ -4,6 +4,8 @@
 mod connect;
 #[cfg(feature = "web")]
 mod pool;
+#[cfg(feature = "bullmq")]
+mod relay;
 mod schema;
 mod target;
 mod url;
@@ -25,6 +27,8 @@ use connect::Link;
 pub use connect::{Refusal, Session};
 #[cfg(feature = "web")]
 pub use pool::{Failure, Pool};
+#[cfg(feature = "bullmq")]
+pub use relay::Relayed;
 pub use schema::{Version, install, install_script};
 pub use target::Target;
 
@@ -39,6 +43,8 @@ pub struct Db {
     ticks: Link,
     /// Opened only if somebody asks how the queue is doing.
     inquiries: Link,
+    #[cfg(feature = "bullmq")]
+    relays: Link,
 }
 
 /// What every claim of one sender has in common.
@@ -54,16 +60,20 @@ pub struct Claim {
     pub deliveries: Vec<Delivery>,
     pub jobs: usize,
     pub more: bool,
+    /// How long it is another claim's turn, under a rate limit.
+    pub retry_after: Option<Duration>,
     pub held: bool,
     pub skipped: u64,
     pub cursor: Value,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct ClaimJson {
     claim: Arc<str>,
     jobs: Vec<JobJson>,
     more: bool,
+    retry_after: Option<f64>,
     held: bool,
     skipped: u64,
     cursor: Value,
@@ -96,7 +106,16 @@ impl ClaimJson {
                 notification: job.notification.clone(),
             }));
         }
-        Claim { deliveries, jobs, more: self.more, held: self.held, skipped: self.skipped, cursor: self.cursor }
+        let retry_after = self.retry_after.map(Duration::from_secs_f64);
+        Claim {
+            deliveries,
+            jobs,
+            retry_after,
+            more: self.more,
+            held: self.held,
+            skipped: self.skipped,
+            cursor: self.cursor,
+        }
     }
 }
 
@@ -151,7 +170,15 @@ impl Db {
         let [claims, reports, ticks, inquiries] = [(); 4].map(|()| Link::new(target));
         let schema = schema::find(&claims, schema).await?;
         Version::of(&claims, &schema).await?.admits_this_sender()?;
-        Ok(Self { schema, claims, reports, ticks, inquiries })
+        Ok(Self {
+            schema,
+            claims,
+            reports,
+            ticks,
+            inquiries,
+            #[cfg(feature = "bullmq")]
+            relays: Link::new(target),
+        })
     }
 
     pub async fn version(&self) -> Result<Version> {
@@ -209,11 +236,13 @@ impl Db {
         terms: &Terms,
         skip_hosts: &[String],
         cursor: Option<&Value>,
+        job_ids: &[String],
     ) -> Result<Claim> {
         let sql = format!("SELECT {}.bp_claim($1, $2, pg_catalog.make_interval(secs => $3), $4)", self.schema);
         // Each option costs the claim a check, so those that say nothing are left out.
         let options = [
             ("skipHosts", (!skip_hosts.is_empty()).then(|| json!(skip_hosts))),
+            ("jobIds", (!job_ids.is_empty()).then(|| json!(job_ids))),
             ("cursor", cursor.cloned()),
             ("onlyUsers", terms.only_users.as_ref().map(|users| json!(users))),
         ];
@@ -272,7 +301,7 @@ impl Db {
     }
 
     pub async fn deliveries_of(&self, notification_id: &str) -> Result<Vec<DeliveryReceipt>> {
-        let sql = format!("SELECT {}._bp_receipts($1)", self.schema);
+        let sql = format!("SELECT {}._bp_deliveries_of($1)", self.schema);
         answer(self.claims.query(&sql, &[(&notification_id, Type::TEXT)]).await?)
     }
 

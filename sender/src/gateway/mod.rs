@@ -15,11 +15,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use axum::http::{HeaderValue, Method};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::map_response;
 use axum::routing::{get, post};
-use governor::{DefaultKeyedRateLimiter, Quota};
+use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -76,6 +76,8 @@ struct Gateway {
     origins: Vec<HeaderValue>,
     /// By user. Requests that have no user share the empty key.
     limiter: DefaultKeyedRateLimiter<String>,
+    /// Anybody can give cause for one.
+    complaints: DefaultDirectRateLimiter,
     hub: stream::Hub,
 }
 
@@ -106,8 +108,15 @@ pub async fn gateway(path: &Path, stop: &CancellationToken) -> Result<()> {
         return Ok(());
     };
     let hub = stream::Hub::new(settings.max_streams, settings.connections, stop);
-    let gateway =
-        Arc::new(Gateway { db, verifier, receipts, origins, limiter: DefaultKeyedRateLimiter::keyed(quota), hub });
+    let gateway = Arc::new(Gateway {
+        db,
+        verifier,
+        receipts,
+        origins,
+        limiter: DefaultKeyedRateLimiter::keyed(quota),
+        complaints: DefaultDirectRateLimiter::direct(Quota::per_minute(NonZeroU32::MIN)),
+        hub,
+    });
     let _following = AbortOnDropHandle::new(tokio::spawn(stream::follow_the_feed(gateway.clone())));
     let _forgetting = AbortOnDropHandle::new(tokio::spawn(forget_idle_users(gateway.clone())));
     web::serve("gateway", listen, router(gateway), stop).await
@@ -125,8 +134,18 @@ fn origins(entries: &[String]) -> Result<Vec<HeaderValue>> {
 }
 
 impl Gateway {
-    fn allows(&self, origin: &HeaderValue) -> bool {
-        self.origins.iter().any(|allowed| allowed == "*" || allowed == origin)
+    /// A page of the gateway's own origin may name it too.
+    fn allows(&self, origin: &HeaderValue, headers: &HeaderMap) -> bool {
+        let host = origin.to_str().ok().and_then(|origin| Some(origin.split_once("://")?.1));
+        let is_allowed = self.origins.iter().any(|allowed| allowed == "*" || allowed == origin)
+            || host.is_some_and(|host| headers.get(HOST).is_some_and(|own| own == host));
+        if !is_allowed && self.complaints.check().is_ok() {
+            tracing::warn!(
+                "a page at {:.200} was refused: if it is yours, add that to allowed_origins",
+                format!("{origin:?}")
+            );
+        }
+        is_allowed
     }
 }
 
@@ -140,7 +159,7 @@ async fn forget_idle_users(gateway: Arc<Gateway>) {
 fn router(gateway: Arc<Gateway>) -> Router {
     let judge = gateway.clone();
     let cors = CorsLayer::new()
-        .allow_origin(AllowOrigin::predicate(move |origin, _| judge.allows(origin)))
+        .allow_origin(AllowOrigin::predicate(move |origin, request| judge.allows(origin, &request.headers)))
         .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
         .allow_headers([AUTHORIZATION, CONTENT_TYPE])
         .expose_headers([RETRY_AFTER])

@@ -113,7 +113,7 @@ struct Renewal {
 /// A service worker has no JWT.
 async fn renew(State(gateway): Shared, Json(renewal): Json<Renewal>) -> Answer {
     gateway.admit("")?;
-    let sql = "$bp.bp_renew_subscription($1, $2)::pg_catalog.text";
+    let sql = "$bp.bp_renew_device($1, $2)::pg_catalog.text";
     found(
         gateway.db.value(sql, &[Some(&renewal.old.text()), Some(&renewal.new.text())]).await?,
         "id",
@@ -132,15 +132,20 @@ pub struct Page {
 }
 
 impl Page {
-    fn counting(&self) -> Value {
-        json!({ "filter": self.filter, "types": self.types.as_ref().map(|types| types.split(',').collect::<Vec<_>>()) })
+    fn counting(&self) -> Result<Value, Error> {
+        if self.types.as_ref().is_some_and(|types| types.starts_with("[\"")) {
+            return Err(Error::new(StatusCode::BAD_REQUEST, "types takes names separated by commas, not JSON"));
+        }
+        Ok(
+            json!({ "filter": self.filter, "types": self.types.as_ref().map(|types| types.split(',').collect::<Vec<_>>()) }),
+        )
     }
 
     pub fn options(&self) -> Result<String, Error> {
         if self.limit.is_some_and(|limit| !(1..=MAX_PAGE).contains(&limit)) {
             return Err(Error::new(StatusCode::BAD_REQUEST, format!("limit must be from 1 to {MAX_PAGE}")));
         }
-        let mut options = self.counting();
+        let mut options = self.counting()?;
         (options["before"], options["limit"]) = (json!(self.before), json!(self.limit));
         Ok(options.to_string())
     }
@@ -152,7 +157,7 @@ async fn inbox(State(gateway): Shared, user: User, Query(page): Query<Page>) -> 
 
 async fn count(State(gateway): Shared, user: User, Query(page): Query<Page>) -> Answer {
     gateway
-        .call("count", "$bp.bp_unread_count($1, $2::pg_catalog.jsonb)", &user, &[Some(&page.counting().to_string())])
+        .call("count", "$bp.bp_unread_count($1, $2::pg_catalog.jsonb)", &user, &[Some(&page.counting()?.to_string())])
         .await
 }
 

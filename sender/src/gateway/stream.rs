@@ -19,7 +19,7 @@ use super::Gateway;
 use super::auth::{LEEWAY_SECONDS, User};
 use super::error::Error;
 use super::routes::{ITEMS, Page};
-use crate::net::jwt::now;
+use crate::model::now;
 use crate::trouble::Trouble;
 
 const POLL_EVERY: Duration = Duration::from_millis(25);
@@ -145,11 +145,8 @@ pub(super) async fn open(
     Query(page): Query<Page>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Error> {
-    // Browsers do not apply CORS to a WebSocket. A page of the gateway's own origin names it too.
-    let is_own = |origin: &str| {
-        origin.split_once("://").is_some_and(|(_, host)| headers.get("host").is_some_and(|own| own == host))
-    };
-    if headers.get(ORIGIN).is_some_and(|origin| !gateway.allows(origin) && !origin.to_str().is_ok_and(is_own)) {
+    // Browsers do not apply CORS to a WebSocket.
+    if headers.get(ORIGIN).is_some_and(|origin| !gateway.allows(origin, &headers)) {
         return Err(Error::new(StatusCode::FORBIDDEN, "this page's origin is not in allowed_origins"));
     }
     let (options, seat) = (page.options()?, Seat::take(&gateway, user)?);

@@ -16,7 +16,7 @@ use url::Position;
 use super::private::{Private, PrivateHosts};
 use super::reply::{Ending, Reply};
 use crate::config::{ProviderConfig, read_certificates};
-use crate::model::{Health, Outcome, Verdict, redact};
+use crate::model::{Outcome, Verdict, redact};
 
 /// FCM's limit, and the least that HTTP/2 recommends. A server's lower limit is obeyed too.
 const STREAMS_PER_CONNECTION: usize = 100;
@@ -204,7 +204,7 @@ fn no_reply(error: reqwest::Error) -> Outcome {
         return Outcome::failure(Verdict::Rejected, "bad_request", describe(error));
     }
     let code = if error.is_timeout() { "timeout" } else { "network_error" };
-    Outcome { health: Health::Down, ..Outcome::failure(Verdict::Retry, code, describe(error)) }
+    Outcome::down(code, describe(error))
 }
 
 /// The URL is left out: it holds the device's token.

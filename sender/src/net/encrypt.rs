@@ -6,12 +6,13 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow, ensure};
 use hkdf::Hkdf;
 use openssl::bn::BigNumContext;
-use openssl::ec::{EcGroup, EcKey, EcPoint, EcPointRef, PointConversionForm};
-use openssl::nid::Nid;
+use openssl::ec::{EcKey, EcPoint, EcPointRef, PointConversionForm};
 use openssl::pkey::Private;
 use openssl::symm::{Cipher, encrypt_aead};
 use sha2::Sha256;
 use tokio::runtime::{Builder, Runtime};
+
+use super::keys::P256;
 
 /// The largest record that a push service must take.
 const RECORD_SIZE: u32 = 4096;
@@ -19,9 +20,6 @@ const POINT_BYTES: u8 = 65;
 const LAST_RECORD: u8 = 2;
 /// Messages are padded to a multiple of this, so that their length tells the push service little.
 const PADDING_BLOCK: usize = 128;
-
-static P256: LazyLock<EcGroup> =
-    LazyLock::new(|| EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).expect("OpenSSL has P-256"));
 
 /// A thread for each core. The key exchange is most of a Web Push send's work, and would hold up all other sends.
 static CORES: LazyLock<Runtime> =

@@ -1,7 +1,5 @@
 //! JSON Web Tokens: ES256 for Apple, RS256 for Google.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use openssl::ecdsa::EcdsaSig;
@@ -12,10 +10,6 @@ use openssl::sign::Signer;
 use serde_json::{Value, json};
 
 use crate::model::{Outcome, Verdict};
-
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
-}
 
 /// Signs `claims` with the algorithm that goes with the key.
 pub fn sign(key: &PKey<Private>, key_id: Option<&str>, claims: &Value) -> Result<String, Outcome> {

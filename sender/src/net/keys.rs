@@ -1,5 +1,7 @@
 //! Private keys, in the forms that tools write them and environment variables leave them.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -18,7 +20,7 @@ pub struct VapidKeyPair {
 
 impl VapidKeyPair {
     pub fn generate() -> Result<Self> {
-        Self::of(&EcKey::generate(&*p256()?)?)
+        Self::of(&EcKey::generate(&P256)?)
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self> {
@@ -98,17 +100,16 @@ fn private_key(text: &str) -> Result<PKey<Private>> {
 }
 
 fn from_scalar(bytes: &[u8]) -> Result<PKey<Private>> {
-    let (group, scalar) = (p256()?, BigNum::from_slice(bytes)?);
-    let mut point = EcPoint::new(&group)?;
-    point.mul_generator2(&group, &scalar, &mut *BigNumContext::new()?)?;
-    let key = EcKey::from_private_components(&group, &scalar, &point)?;
+    let (group, scalar) = (&*P256, BigNum::from_slice(bytes)?);
+    let mut point = EcPoint::new(group)?;
+    point.mul_generator2(group, &scalar, &mut *BigNumContext::new()?)?;
+    let key = EcKey::from_private_components(group, &scalar, &point)?;
     key.check_key()?;
     Ok(PKey::from_ec_key(key)?)
 }
 
-fn p256() -> Result<EcGroup> {
-    Ok(EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)
-}
+pub static P256: LazyLock<EcGroup> =
+    LazyLock::new(|| EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).expect("OpenSSL has P-256"));
 
 #[cfg(test)]
 mod tests {

@@ -79,6 +79,11 @@ impl Reply {
         Outcome { retry_after, health: Health::Down, ..self.failure(Verdict::Retry, "rate_limited") }
     }
 
+    /// It is one device or URL that has had too much, and the service is well.
+    pub fn throttled_alone(&self) -> Outcome {
+        Outcome { health: Health::Up, ..self.throttled() }
+    }
+
     /// For a failure whose body says nothing that the provider knows. It never disables a device.
     pub fn failure_by_status(&self) -> Outcome {
         match self.status {

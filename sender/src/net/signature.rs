@@ -8,8 +8,8 @@ use hkdf::hmac::{Hmac, Mac};
 use reqwest::RequestBuilder;
 use sha2::Sha256;
 
-use super::jwt;
 use super::keys::decode_base64;
+use crate::model::now;
 
 pub struct Secret(Hmac<Sha256>);
 
@@ -30,7 +30,7 @@ impl Secret {
 
 /// The request with this JSON body, and a signature by each secret.
 pub fn signed(request: RequestBuilder, id: &str, secrets: &[Secret], body: &Bytes) -> RequestBuilder {
-    let timestamp = jwt::now().to_string();
+    let timestamp = now().to_string();
     let signatures: Vec<String> = secrets.iter().map(|secret| secret.sign(id, &timestamp, body)).collect();
     request
         .header("content-type", "application/json")

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{Provider, Sending, payload};
 use crate::config::ProviderConfig;
-use crate::model::{Delivery, Health, Notification, Outcome, Priority, Verdict};
+use crate::model::{Delivery, Notification, Outcome, Priority, Verdict, now};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
 use crate::net::token::SharedToken;
@@ -126,7 +126,7 @@ impl Apns {
 
     async fn token(&self) -> Result<Arc<str>, Outcome> {
         let sign = async {
-            let claims = json!({ "iss": self.team_id, "iat": jwt::now() });
+            let claims = json!({ "iss": self.team_id, "iat": now() });
             Ok((format!("bearer {}", jwt::sign(&self.key, Some(&self.key_id), &claims)?), RENEW_TOKEN_AFTER))
         };
         self.token.get(sign).await
@@ -159,7 +159,7 @@ pub(super) fn headers(delivery: &Delivery) -> [(&'static str, Option<Cow<'static
     [
         ("apns-push-type", Some(push_type.to_string().into())),
         ("apns-priority", Some(priority.to_string().into())),
-        ("apns-expiration", Some((jwt::now() + delivery.ttl_seconds()).to_string().into())),
+        ("apns-expiration", Some((now() + delivery.ttl_seconds()).to_string().into())),
         ("apns-collapse-id", notification.collapse_key.as_deref().map(|key| collapse_id(key).into())),
     ]
 }
@@ -235,7 +235,7 @@ fn outcome(reply: &Reply, topic_is_configured: bool) -> Outcome {
             ..reply.failure(Verdict::DeadToken, "unregistered")
         },
         // About this one device, so it says nothing against the service.
-        (429, "TooManyRequests") => Outcome { health: Health::Up, ..reply.throttled() },
+        (429, "TooManyRequests") => reply.throttled_alone(),
         _ => reply.failure_by_status(),
     }
 }

@@ -1,6 +1,6 @@
 //! What calls to webhooks and to bridges share: a signed POST to a URL from the database.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
@@ -13,6 +13,11 @@ use crate::net::private::PrivateHosts;
 use crate::net::reply::Reply;
 use crate::net::signature::{Secret, signed};
 
+/// Their URLs and secrets are set in SQL.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {}
+
 /// A call's token.
 #[derive(Deserialize)]
 struct Target {
@@ -21,9 +26,7 @@ struct Target {
 }
 
 pub fn client(config: &ProviderConfig, whole: &Config) -> Result<Client> {
-    if let Some(key) = config.settings::<toml::Table>()?.keys().next() {
-        bail!("unknown key `{key}`: it takes only what every provider does, and its URLs and secrets are set in SQL");
-    }
+    let Settings {} = config.settings()?;
     let allowed = PrivateHosts::parse(&whole.allowed_private_hosts).context("allowed_private_hosts")?;
     Ok(Client::new(config)?.only_public_or(allowed))
 }

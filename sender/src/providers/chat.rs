@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::payload;
 use crate::config::ProviderConfig;
-use crate::model::{Delivery, Health, Outcome, Verdict};
+use crate::model::{Delivery, Outcome, Verdict};
 use crate::net::client::Client;
 use crate::net::guard::AllowedHosts;
 use crate::net::reply::Reply;
@@ -47,7 +47,7 @@ impl Chat {
 pub fn failure(reply: &Reply) -> Outcome {
     match reply.status {
         401 | 403 => reply.failure(Verdict::Rejected, "forbidden"),
-        429 => Outcome { health: Health::Up, ..reply.throttled() },
+        429 => reply.throttled_alone(),
         _ => reply.failure_by_status(),
     }
 }

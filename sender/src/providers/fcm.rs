@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::payload::{self, object, text};
 use super::{Provider, Sending, apns};
 use crate::config::ProviderConfig;
-use crate::model::{Delivery, Health, Outcome, Priority, Verdict, redact};
+use crate::model::{Delivery, Health, Outcome, Priority, Verdict, now, redact};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
 use crate::net::token::SharedToken;
@@ -114,7 +114,7 @@ impl Fcm {
     async fn access_token(&self) -> Result<Arc<str>, Outcome> {
         let ServiceAccount { email, key, token_uri, .. } = &self.account;
         let fetch = async {
-            let now = jwt::now();
+            let now = now();
             let claims =
                 json!({ "iss": email, "aud": token_uri.as_str(), "scope": SCOPE, "iat": now, "exp": now + 3600 });
             let assertion = jwt::sign(key, None, &claims)?;
@@ -238,9 +238,7 @@ fn outcome(reply: &Reply) -> Outcome {
         (400, _) if blames_the_token(&json) => reply.failure(Verdict::DeadToken, "invalid_token"),
         (404, _) => reply.failure(Verdict::CredentialFault, "wrong_project"),
         // One device's quota says nothing against the service.
-        (429, _) if reply.body.to_ascii_lowercase().contains("device") => {
-            Outcome { health: Health::Up, ..reply.throttled() }
-        }
+        (429, _) if reply.body.to_ascii_lowercase().contains("device") => reply.throttled_alone(),
         _ => reply.failure_by_status(),
     }
 }

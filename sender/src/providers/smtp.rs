@@ -133,7 +133,7 @@ impl Provider for Smtp {
         Box::pin(async {
             let (Ok(mut outcome) | Err(mut outcome)) = timeout(self.timeout, self.attempt(delivery))
                 .await
-                .unwrap_or_else(|_| Err(down("timeout", "the mail server did not answer in time".to_owned())));
+                .unwrap_or_else(|_| Err(Outcome::down("timeout", "the mail server did not answer in time")));
             if let (Some(response), Some((_, password))) = (&mut outcome.response, &self.login) {
                 *response = redact(response, password);
             }
@@ -164,10 +164,6 @@ fn message(email: Email, from: &Mailbox) -> Result<Message, lettre::error::Error
     }
 }
 
-fn down(error: &'static str, detail: String) -> Outcome {
-    Outcome { health: Health::Down, ..Outcome::failure(Verdict::Retry, error, detail) }
-}
-
 /// The server's code, and its reply as it gave it.
 fn reply_in(error: &Error) -> Option<(u16, String)> {
     let text = std::error::Error::source(error).map(ToString::to_string).unwrap_or_default();
@@ -178,7 +174,7 @@ fn reply_in(error: &Error) -> Option<(u16, String)> {
 fn not_let_in(error: &Error) -> Outcome {
     match reply_in(error) {
         Some((500.., reply)) => Outcome::failure(Verdict::CredentialFault, "bad_credentials", reply),
-        Some((_, reply)) => down("unavailable", reply),
+        Some((_, reply)) => Outcome::down("unavailable", reply),
         None if error.is_client() => {
             let lack = std::error::Error::source(error).map(ToString::to_string).unwrap_or_default();
             Outcome::failure(
@@ -187,7 +183,7 @@ fn not_let_in(error: &Error) -> Outcome {
                 format!("{lack}: check port, tls and username"),
             )
         }
-        None => down("network_error", error.to_string()),
+        None => Outcome::down("network_error", error.to_string()),
     }
 }
 
@@ -195,7 +191,7 @@ fn not_sent(error: &Error) -> Outcome {
     let Some((code, reply)) = reply_in(error) else {
         return match error.is_client() {
             true => Outcome::failure(Verdict::Rejected, "bad_request", error.to_string()),
-            false => down("network_error", error.to_string()),
+            false => Outcome::down("network_error", error.to_string()),
         };
     };
     let answered = |verdict, error| Outcome { health: Health::Up, ..Outcome::failure(verdict, error, reply.clone()) };
@@ -208,6 +204,6 @@ fn not_sent(error: &Error) -> Outcome {
         (500.., _) => answered(Verdict::Rejected, "refused"),
         // About one mailbox: it is full, or greylists us.
         (450 | 452, _) | (451, "4.2.0" | "4.2.1" | "4.2.2" | "4.7.1") => answered(Verdict::Retry, "deferred"),
-        _ => down("unavailable", reply.clone()),
+        _ => Outcome::down("unavailable", reply.clone()),
     }
 }

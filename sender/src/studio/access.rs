@@ -19,7 +19,7 @@ use sha2::Sha256;
 
 use super::Studio;
 use super::page::{Problem, bare, own_page};
-use crate::net::jwt::now;
+use crate::model::now;
 use crate::web::is_same_secret;
 
 const COOKIE_NAME: &str = "bellpush_studio";

@@ -28,7 +28,7 @@ const ACTIONS: [(&str, &str, &str); 9] = [
     (
         "test",
         "$bp.bp_notify($1, $2, 'Sent from the Bellpush studio.', channels => ARRAY[$3])",
-        "The test is on its way.",
+        "The test is made. Below is what becomes of it.",
     ),
 ];
 

@@ -116,7 +116,7 @@ async fn of_user(visit: &Visit, user: &str) -> Result<Markup, Problem> {
             section {
                 h2 { "User " (user) }
                 @if stories.is_empty() {
-                    div.card { (empty("Nothing was sent to this user", "No committed call has named this id within the retention period. Check its spelling, and that your app's transaction commits.", "")) }
+                    div.card { (empty("Nothing was sent to this user", "Nothing was made for this id within the retention period. A broadcast shows here only once it has reached them. Check the id's spelling, and that your app's transaction commits.", "")) }
                 }
                 (timelines(visit, &stories).await?)
                 @if let Some(last) = stories.get(PAGE_SIZE - 1) { p { a href=(link("activity", &[("user", user), ("before", &last.text("id"))])) { "Older →" } } }

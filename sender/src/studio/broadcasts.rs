@@ -41,7 +41,7 @@ fn card(visit: &Visit, broadcast: &Row) -> Markup {
         article.card.padded {
             div.line {
                 h2.clip { (status(&state)) " " (broadcast.text(if broadcast.has("title") { "title" } else { "type" })) }
-                span.faint { "to " (audience) " · #" (id) " · " (broadcast.when("at")) }
+                span.faint { "to " (audience) " · #" (id) @if state != "canceled" { " · " (broadcast.when("at")) } }
             }
             @if broadcast.has("total") { progress value=(broadcast.text("reached")) max=(broadcast.number("total").max(1.0)) aria-label="Users reached" {} }
             @else if state == "running" { progress aria-label="Users reached" {} }

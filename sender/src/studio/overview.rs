@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::chart::{Chart, colour};
-use super::page::{Page, Row, Visit, count, empty, link, reply, span, status, table};
-use crate::net::jwt::now;
+use super::page::{IS_LIVE, Page, Row, Visit, count, empty, link, reply, span, status, table};
+use crate::model::now;
 
 /// Each with its bucket in hours, and how many of those it has.
 const RANGES: [(&str, u64, u64); 3] = [("24 hours", 1, 24), ("7 days", 6, 28), ("30 days", 24, 30)];
@@ -24,10 +24,6 @@ const THROUGHPUT: &str = "
     ) t
     GROUP BY 1, 2";
 const BACKLOG: &str = "SELECT provider, due, in_flight, waiting, dead, extract(epoch FROM oldest_due_age) AS oldest, held_reason FROM $bp.bp_status()";
-const SENDERS: &str = "
-    SELECT name, version, array_to_string(providers, ', ') AS providers, seen_at > now() - interval '20 s' AS is_live,
-           extract(epoch FROM started_at) AS started, extract(epoch FROM seen_at) AS seen
-    FROM $bp.bp_sender ORDER BY is_live DESC, started_at LIMIT 100";
 
 pub(super) async fn show(visit: Visit) -> Page {
     let (range, hours, buckets) =
@@ -35,12 +31,16 @@ pub(super) async fn show(visit: Visit) -> Page {
     let (size, last) = (hours * 3600, now() / (hours * 3600));
     let starts: Vec<f64> = (last + 1 - buckets..=last).map(|bucket| (bucket * size) as f64).collect();
     let (since, size) = (starts[0].to_string(), size.to_string());
+    let senders = format!(
+        "SELECT name, version, array_to_string(providers, ', ') AS providers, {IS_LIVE} AS is_live,
+                extract(epoch FROM started_at) AS started, extract(epoch FROM seen_at) AS seen
+         FROM $bp.bp_sender ORDER BY is_live DESC, started_at LIMIT 100"
+    );
     let params = [Some(&*since), Some(&*size)];
     let (throughput, backlog, senders) =
-        tokio::try_join!(visit.rows(THROUGHPUT, &params), visit.rows(BACKLOG, &[]), visit.rows(SENDERS, &[]))?;
+        tokio::try_join!(visit.rows(THROUGHPUT, &params), visit.rows(BACKLOG, &[]), visit.rows(&senders, &[]))?;
 
     let total = |column: &str| backlog.iter().fold(0.0, |sum, row| sum + row.number(column));
-    let live = senders.iter().filter(|sender| sender.has("is_live")).count();
     let tiles = [("due", "Due"), ("in_flight", "In flight"), ("waiting", "Waiting"), ("dead", "Dead")];
     let content = html! {
         @for held in backlog.iter().filter(|row| row.has("held_reason")) {
@@ -49,7 +49,6 @@ pub(super) async fn show(visit: Visit) -> Page {
                 (reply(&held.text("held_reason")))
             }
         }
-        @if live == 0 { p.notice.warn { strong { "No sender is running." } " Notifications wait in the queue until you start " code { "bellpush run" } "." } }
         div.tiles {
             @for (state, name) in tiles {
                 a.card.tile.alarming[state == "dead" && total(state) > 0.0] href=(link("queue", &[("state", state)])) { span { (name) } strong { (count(total(state))) } }
@@ -104,7 +103,10 @@ fn charts(rows: &[Row], starts: &[f64], range: &str) -> Markup {
     });
     let delay = Chart {
         title: "Mean delay",
-        headline: span(sum("delay", "delay") / sum("sent", "delay").max(1.0)),
+        headline: match sum("sent", "delay") {
+            0.0 => "–".to_owned(),
+            sent => span(sum("delay", "delay") / sent),
+        },
         starts,
         series: series(&|row| Some(row.0["delay"].as_f64()? / row.number("sent"))),
         format: span,

@@ -14,7 +14,7 @@ use url::form_urlencoded;
 
 use super::{Studio, actions};
 use crate::db::Failure;
-use crate::net::jwt::now;
+use crate::model::now;
 
 const PAGES: [(&str, &str); 6] = [
     ("./", "Overview"),
@@ -24,6 +24,9 @@ const PAGES: [(&str, &str); 6] = [
     ("./workflows", "Workflows"),
     ("./webhooks", "Webhooks"),
 ];
+
+/// Of a row of `bp_sender`.
+pub const IS_LIVE: &str = "seen_at > now() - interval '20 s'";
 
 pub type Page = Result<Html<String>, Problem>;
 
@@ -111,18 +114,25 @@ pub struct Visit {
     form_key: String,
     /// Whether the database user is an admin.
     pub may_act: bool,
+    has_a_sender: bool,
 }
 
 impl FromRequestParts<Arc<Studio>> for Visit {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, studio: &Arc<Studio>) -> Result<Self, Problem> {
-        let is_admin = "pg_catalog.pg_has_role('bellpush_admin', 'USAGE') OR pg_catalog.has_table_privilege('$bp.bp_job', 'DELETE')";
+        let standing = format!(
+            "pg_catalog.jsonb_build_array(
+            pg_catalog.pg_has_role('bellpush_admin', 'USAGE') OR pg_catalog.has_table_privilege('$bp.bp_job', 'DELETE'),
+            EXISTS (SELECT FROM $bp.bp_sender WHERE {IS_LIVE}))"
+        );
+        let standing = studio.db.value(&standing, &[]).await?;
         Ok(Self {
             query: form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
             here: own_page(&format!(".{}", parts.uri)),
             form_key: studio.access.form_key(&parts.headers),
-            may_act: studio.db.value(is_admin, &[]).await? == true,
+            may_act: standing[0] == true,
+            has_a_sender: standing[1] == true,
             studio: studio.clone(),
         })
     }
@@ -159,7 +169,10 @@ impl Visit {
                     h1 { (title) }
                     p.notice.bad #stale role="alert" hidden { "The studio cannot be reached, so this page may be out of date." }
                     @if let Some(news) = self.asked("done").and_then(actions::news) { p.notice role="status" { (news) } }
-                    div #content { (content) }
+                    div #content {
+                        @if !self.has_a_sender { p.notice.warn { strong { "No sender is running." } " Notifications wait in the queue until you start " code { "bellpush run" } "." } }
+                        (content)
+                    }
                 }
             }
         };

@@ -1,8 +1,9 @@
 //! The jobs, by state.
 
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 
-use super::page::{Page, Row, Visit, count, empty, link, reply, table, user_link};
+use super::page::{Problem, Row, Visit, count, empty, link, reply, table, user_link};
 
 const PAGE_SIZE: usize = 50;
 
@@ -24,17 +25,19 @@ const STATES: [(&str, &str, &str, &str); 4] = [
     ("dead", "Dead", "j.status = 'dead'", "A job that runs out of attempts is kept here, to be redriven."),
 ];
 
-pub(super) async fn show(visit: Visit) -> Page {
+pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
     let backlog = visit.rows("SELECT provider, due, in_flight, waiting, dead FROM $bp.bp_status()", &[]).await?;
     let provider = visit.asked("provider");
     let chosen = || backlog.iter().filter(|row| provider.is_none_or(|provider| row.0["provider"] == provider));
     let total = |state: &str| chosen().fold(0.0, |sum, row| sum + row.number(state));
-    // Unless told, it opens on what most needs looking at.
-    let (state, name, condition, advice) = STATES
-        .into_iter()
-        .find(|(state, ..)| visit.asked("state") == Some(state))
-        .or(STATES.into_iter().rev().find(|(state, ..)| total(state) > 0.0))
-        .unwrap_or(STATES[0]);
+    let Some((state, name, condition, advice)) =
+        STATES.into_iter().find(|(state, ..)| visit.asked("state") == Some(state))
+    else {
+        // It opens on what most needs looking at, and then stays there.
+        let (state, ..) = STATES.into_iter().rev().find(|(state, ..)| total(state) > 0.0).unwrap_or(STATES[0]);
+        return Ok(Redirect::to(&link("queue", &[("state", state), ("provider", provider.unwrap_or_default())]))
+            .into_response());
+    };
     let jobs = visit
         .rows(
             &format!(
@@ -87,7 +90,7 @@ pub(super) async fn show(visit: Visit) -> Page {
             p { a href=(link("queue", &[("state", state), ("provider", provider), ("before", &last.text("id"))])) { "Older jobs →" } }
         }
     };
-    visit.page("Queue", &content)
+    Ok(visit.page("Queue", &content).into_response())
 }
 
 fn cells(visit: &Visit, state: &str, job: &Row) -> [Markup; 6] {
@@ -108,7 +111,8 @@ fn cells(visit: &Visit, state: &str, job: &Row) -> [Markup; 6] {
         job.when("at"),
         reply(&job.text("last_error")),
         html! {
-            @if visit.may_act && state != "in_flight" {
+            // A broadcast has its own buttons, on its own page.
+            @if visit.may_act && state != "in_flight" && (state == "dead" || job.0["kind"] != "broadcast") {
                 div.actions {
                     @if state == "dead" { (visit.button("Redrive", "redrive", &id, None)) }
                     @if state == "waiting" { (visit.button(if job.number("attempts") > 0.0 { "Retry now" } else { "Run now" }, "run", &id, None)) }

@@ -3,7 +3,7 @@
 pub fn explain(code: &str) -> &'static str {
     match code {
         "no_device" => "They have no working device for this channel.",
-        "no_address" => "Their profile has no email address, or no phone number.",
+        "no_address" => "Their profile has no address for this channel.",
         "opted_out" => "A preference of theirs, or the type's default, says off.",
         "quiet_hours" => "It waits for their quiet hours to end.",
         "dry_run" => "The sender was on a dry run.",
@@ -29,7 +29,7 @@ pub fn explain(code: &str) -> &'static str {
         "bad_credentials" | "third_party_auth" => "The service refuses our key.",
         "host_not_allowed" => "The sender's config does not allow this host.",
         "payload_too_large" => "Its data is more than the service takes.",
-        "max_attempts" => "Every attempt failed. Unless it was discarded, its job is dead and can be redriven.",
+        "max_attempts" => "Every attempt failed.",
         "rate_limited" => "The service asked us to slow down.",
         "unavailable" | "timeout" | "network_error" => "The service was down, or did not answer.",
         "deferred" => "The mail server asked us to come back later.",

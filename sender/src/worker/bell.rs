@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::backend::{Backend, Cue};
 use crate::db::{Arming, BELL_CHANNEL, Db, Session, Target};
 use crate::trouble::Trouble;
 
@@ -90,9 +91,7 @@ async fn keep_listening(
 /// A listening connection, if it hears a NOTIFY sent from another. One that does not is behind a
 /// pooler, where a session lock would outlive the sender and make every caller ring for ever.
 pub async fn open(db: &Db, target: &Target, rings: &Arc<Rings>) -> Result<Option<Session>> {
-    let mut nonce = [0; 8];
-    openssl::rand::rand_bytes(&mut nonce)?;
-    let probe = format!("probe {:x}", u64::from_le_bytes(nonce));
+    let probe = format!("probe {:x}", fastrand::u64(..));
     let heard = Arc::new(Notify::new());
 
     let (rings, expected, hear) = (rings.clone(), probe.clone(), heard.clone());
@@ -121,22 +120,28 @@ pub struct Sleeper<'a> {
     busy_until: Instant,
 }
 
-impl Sleeper<'_> {
-    pub fn is_awake(&self) -> bool {
-        Instant::now() < self.awake_until
+impl Backend for Sleeper<'_> {
+    async fn wait(&mut self, longest: Duration, otherwise: impl Future<Output = ()>) -> Cue {
+        let nap = self.next_nap(longest).await;
+        tokio::select! {
+            () = self.bell.rings[self.provider].notified() => return Cue::Rung,
+            () = sleep(nap) => {}
+            () = otherwise => {}
+        }
+        if self.is_awake() { Cue::Again } else { Cue::Poll }
     }
 
-    /// Counts work that would take so long if each job had a ring of its own, and wakes if that is a load.
-    pub async fn count_work(&mut self, took: Duration) {
+    /// Wakes if that work is a load.
+    async fn looked(&mut self, took: Duration, _: bool) {
         let now = Instant::now();
         self.busy_until = (self.busy_until.max(now) + took * LIGHT_LOAD).min(now + 2 * BURST);
         if self.busy_until > now + BURST {
-            self.wake().await;
+            self.busy().await;
         }
     }
 
     /// Callers need not ring for a while.
-    pub async fn wake(&mut self) {
+    async fn busy(&mut self) {
         self.awake_until = Instant::now() + STAY_AWAKE;
         if let Some(session) = self.armed_on.take()
             && self.bell.db.disarm(&session, self.provider).await.is_err()
@@ -144,14 +149,25 @@ impl Sleeper<'_> {
             session.close();
         }
     }
+}
+
+impl Sleeper<'_> {
+    fn is_awake(&self) -> bool {
+        Instant::now() < self.awake_until
+    }
+
+    /// Whether the next commit will ring.
+    pub fn is_armed(&self) -> bool {
+        self.armed_on.as_ref().is_some_and(|session| session.is_open())
+    }
 
     /// How long to sleep, at most `longest`, after a claim that left nothing behind. It must not be
     /// cancelled, or we could hold the lock without knowing.
-    pub async fn next_nap(&mut self, longest: Duration) -> Duration {
+    async fn next_nap(&mut self, longest: Duration) -> Duration {
         if self.is_awake() {
             return AWAKE_POLL;
         }
-        if self.armed_on.as_ref().is_some_and(|session| session.is_open()) {
+        if self.is_armed() {
             return longest;
         }
         let Some(session) = self.bell.listener.borrow().clone() else { return longest };
@@ -171,9 +187,5 @@ impl Sleeper<'_> {
                 longest
             }
         }
-    }
-
-    pub async fn rung(&self) {
-        self.bell.rings[self.provider].notified().await;
     }
 }

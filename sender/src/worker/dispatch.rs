@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::hosts::{Gate, Host, Hosts, Room, Slot};
 use super::metrics::{Meter, Metrics};
 use crate::config::{Config, ProviderConfig};
-use crate::model::{Delivery, Health, Outcome, Priority, Report, Verdict};
+use crate::model::{Delivery, Outcome, Priority, Report, Verdict};
 use crate::providers::{self, Provider};
 
 /// Time alone changes the room too: a breaker's wait ends, or a host has been full too long.
@@ -40,7 +40,7 @@ pub struct Dispatcher {
     meter: Meter,
     hosts: std::sync::Mutex<Hosts>,
     room_changed: Notify,
-    /// The rate limit: the gap between two starts, and the next start that is free.
+    /// Spreads what SQL hands out under a rate limit: the gap between two starts, and the next start that is free.
     pace: Option<(Duration, Mutex<Instant>)>,
     /// Both count from the claim, and leave time to report before the claim ends.
     start_within: Duration,
@@ -80,11 +80,11 @@ impl Dispatcher {
     }
 
     /// Waits until there is room, of which `wanted` approves.
-    pub async fn room_where(&self, wanted: impl Fn(&Room) -> bool) -> Room {
+    pub async fn room_where(&self, wanted: impl Fn(&Room) -> bool) {
         loop {
             let changed = self.room_changed.notified();
-            if let Some(room) = self.room().filter(&wanted) {
-                return room;
+            if self.room().is_some_and(|room| wanted(&room)) {
+                return;
             }
             let _ = timeout(RECHECK_ROOM, changed).await;
         }
@@ -150,10 +150,7 @@ impl Dispatcher {
             Some(Ok(Err(_panic))) => {
                 Outcome::failure(Verdict::Retry, "internal_error", "the sender panicked: see its log")
             }
-            Some(Err(_)) => Outcome {
-                health: Health::Down,
-                ..Outcome::failure(Verdict::Retry, "timeout", "no answer before the claim's end")
-            },
+            Some(Err(_)) => Outcome::down("timeout", "no answer before the claim's end"),
             None => Outcome::not_tried(Duration::ZERO),
         };
 

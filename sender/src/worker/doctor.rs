@@ -1,4 +1,4 @@
-//! Checks all that a sender needs. It changes nothing, and contacts only the database.
+//! Checks all that a sender needs. It changes nothing, and contacts only the database and any Redis.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +30,18 @@ pub async fn doctor(path: &Path) -> Vec<Finding> {
     }));
     if config.providers.iter().all(ProviderConfig::is_for_calls) {
         findings.push(fault("config", Severity::Warn, NO_PROVIDER, "Add a table such as [providers.web-push]."));
+    }
+    #[cfg(feature = "bullmq")]
+    if let Some(bullmq) = &config.bullmq {
+        findings.push(match super::bullmq::ping(bullmq).await {
+            Ok(()) => fine("redis", format!("{} answers", bullmq.address)),
+            Err(error) => fault(
+                "redis",
+                Severity::Fail,
+                &format!("{error:#}"),
+                "Check that it is up, and that queue.bullmq.connection has its port, any password after a colon, and rediss only for TLS.",
+            ),
+        });
     }
     if let Err(error) = check_database(&config, &mut findings).await {
         let fix = "Check that Postgres is up, takes writes and has connections to spare, and that database_url has its host and port.";

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Shift;
-use super::bell::{Bell, WHILE_HELD};
+use super::backend::{Backend, Cue};
+use super::bell::WHILE_HELD;
 use super::dispatch::Dispatcher;
 use super::hosts::Room;
 use crate::trouble::Trouble;
@@ -18,6 +20,8 @@ const CURSOR_LIFETIME: Duration = Duration::from_millis(500);
 /// Under an old snapshot a claim without a cursor gets ever slower. The cursor then lasts so many times as long as that took.
 const CURSOR_SAVING: u32 = 20;
 const LONGEST_CURSOR_LIFETIME: Duration = Duration::from_secs(10);
+/// A lane that has had no room for this long no longer promises its backend another look.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Lane<'a> {
     shift: &'a Shift<'a>,
@@ -34,7 +38,9 @@ pub struct Lane<'a> {
 /// What is left to know of a claim once its deliveries are on their way.
 struct Found {
     jobs: usize,
+    /// Whether to claim again without being told.
     more: bool,
+    retry_after: Option<Duration>,
     held: bool,
 }
 
@@ -50,48 +56,60 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// Claims and sleeps by turns until it is stopped.
-    pub async fn run(mut self, bell: &Bell) {
-        let (shift, dispatcher) = (self.shift, self.dispatcher);
-        let (stop, poll_interval) = (&shift.stop.starting, shift.connected.sender.queue.poll_interval);
-        let mut sleeper = bell.sleeper(&dispatcher.key);
-        let mut trouble = Trouble::new(format!("cannot claim for {}", dispatcher.key));
+    pub fn key(&self) -> &'a str {
+        &self.dispatcher.key
+    }
 
-        stop.run_until_cancelled(shift.calls.subscribe().wait_for(|calls| self.is_in_use(calls))).await;
-        let mut rung = false;
+    /// Waits until there is anything to claim for, or it is stopped.
+    pub async fn needed(&self) {
+        let mut calls = self.shift.calls.subscribe();
+        self.shift.stop.starting.run_until_cancelled(calls.wait_for(|calls| self.is_in_use(calls))).await;
+    }
+
+    /// Claims and sleeps by turns until it is stopped.
+    pub async fn run(mut self, backend: &mut impl Backend) {
+        let shift = self.shift;
+        let (stop, poll_interval) = (&shift.stop.starting, shift.connected.sender.queue.poll_interval);
+        let mut trouble = Trouble::new(format!("cannot claim for {}", self.key()));
+
+        self.needed().await;
+        let mut cue = Cue::Poll;
         while !stop.is_cancelled() {
             let Some(room) = self.room() else {
-                sleeper.wake().await;
-                stop.run_until_cancelled(self.any_room()).await;
+                backend.busy().await;
+                if timeout(STALLED_AFTER, stop.run_until_cancelled(self.any_room())).await.is_err() {
+                    backend.looked(Duration::ZERO, false).await;
+                }
                 continue;
             };
-            let found = match self.claim(&room).await {
+            let found = match self.claim(&room, cue.job_ids()).await {
                 Ok(found) => found,
                 Err(error) => {
+                    backend.looked(Duration::ZERO, false).await;
                     stop.run_until_cancelled(trouble.pause(&error)).await;
                     continue;
                 }
             };
             trouble.over();
             // A ring whose job another sender took is load all the same.
-            let jobs = found.jobs.max(std::mem::take(&mut rung).into());
-            sleeper.count_work(self.claim_time * jobs as u32).await;
+            let jobs = found.jobs.max((cue == Cue::Rung).into());
+            backend.looked(self.claim_time * jobs as u32, found.more).await;
+            if let Some(turn) = found.retry_after {
+                backend.busy().await;
+                stop.run_until_cancelled(sleep(turn)).await;
+            }
             if found.more {
+                cue = Cue::Again;
                 continue;
             }
 
-            let nap = sleeper.next_nap(if found.held { poll_interval.min(WHILE_HELD) } else { poll_interval }).await;
-            rung = tokio::select! {
-                () = sleeper.rung() => true,
-                () = sleep(nap) => false,
-                () = self.skipped_host_freed(&room) => false,
-                () = stop.cancelled() => false,
-            };
-            if rung || !sleeper.is_awake() {
+            let longest = if found.held { poll_interval.min(WHILE_HELD) } else { poll_interval };
+            cue = backend.wait(longest, stop.run_until_cancelled(self.skipped_host_freed(&room)).map(drop)).await;
+            if cue != Cue::Again {
                 self.cursor = None;
             }
         }
-        sleeper.wake().await;
+        backend.busy().await;
     }
 
     /// Claims until nothing is due, or until what is due cannot be sent.
@@ -105,9 +123,12 @@ impl<'a> Lane<'a> {
             }
             let room = self.room();
             if let Some(room) = &room
-                && let found = self.claim(room).await?
+                && let found = self.claim(room, &[]).await?
                 && (found.jobs > 0 || found.more)
             {
+                if let Some(turn) = found.retry_after {
+                    shift.stop.starting.run_until_cancelled(sleep(turn)).await;
+                }
                 continue;
             }
             if was_settled {
@@ -142,15 +163,17 @@ impl<'a> Lane<'a> {
         tokio::join!(self.dispatcher.room_where(|_| true), self.shift.reporter.keeping_up());
     }
 
-    async fn claim(&mut self, room: &Room) -> Result<Found> {
+    /// Only these jobs, if there are any.
+    async fn claim(&mut self, room: &Room, job_ids: &[String]) -> Result<Found> {
         let (db, queue) = (&self.shift.connected.db, &self.shift.connected.sender.queue);
-        let batch_size = self.batch_size.min(queue.max_batch_size);
+        // One over, or a claim that got all that it named would say that there may be more.
+        let batch_size = self.batch_size.max(job_ids.len() + 1).min(queue.max_batch_size);
         let max_jobs = batch_size.min(room.deliveries.div_ceil(self.deliveries_per_job));
         let asked_at = Instant::now();
         let cursor = self.cursor.take().filter(|(_, until)| asked_at < *until);
         let position = cursor.as_ref().map(|(position, _)| position);
         let terms = &self.shift.connected.sender.terms;
-        let claim = db.claim(&self.dispatcher.key, max_jobs, terms, &room.skip_hosts, position).await?;
+        let claim = db.claim(&self.dispatcher.key, max_jobs, terms, &room.skip_hosts, position, job_ids).await?;
 
         let took = asked_at.elapsed();
         let lifetime = (took * CURSOR_SAVING).clamp(CURSOR_LIFETIME, LONGEST_CURSOR_LIFETIME);
@@ -163,7 +186,9 @@ impl<'a> Lane<'a> {
         }
         self.shift.reporter.count_skipped(claim.skipped);
         self.shift.send(self.dispatcher, claim.deliveries);
-        Ok(Found { jobs: claim.jobs, more: claim.more, held: claim.held })
+        // A job that was named and not taken may be gone, or may still be due, and will not be named again.
+        let more = claim.more || claim.retry_after.is_some() || claim.jobs < job_ids.len();
+        Ok(Found { jobs: claim.jobs, more, retry_after: claim.retry_after, held: claim.held })
     }
 
     /// Waits until a host that the last claim skipped can take work again.

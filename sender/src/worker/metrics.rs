@@ -95,7 +95,7 @@ impl Metrics {
         add(&queue, IntGauge::new("bellpush_database_up", "1 if the database answered this scrape."))?
             .set(backlog.is_some().into());
         for row in backlog.unwrap_or_default() {
-            let provider = row.provider.as_deref().unwrap_or(super::tick::BELL);
+            let provider = row.provider.as_deref().unwrap_or(super::tick::KEY);
             for (state, count) in
                 [("due", row.due), ("in_flight", row.in_flight), ("waiting", row.waiting), ("dead", row.dead)]
             {

@@ -1,8 +1,11 @@
 //! The sender's moving parts. For each provider a lane claims and a dispatcher sends; one reporter
-//! saves the outcomes of all, and the bell wakes the lanes.
+//! saves the outcomes of all, and a backend wakes the lanes.
 
+mod backend;
 mod bell;
 mod breaker;
+#[cfg(feature = "bullmq")]
+mod bullmq;
 mod dispatch;
 mod doctor;
 mod hosts;
@@ -48,6 +51,8 @@ pub struct Sender {
     listen_target: Arc<Target>,
     schema: Option<String>,
     queue: Queue,
+    #[cfg(feature = "bullmq")]
+    bullmq: Option<crate::config::BullMq>,
     terms: Terms,
     metrics: Arc<Metrics>,
     metrics_address: Option<SocketAddr>,
@@ -81,6 +86,8 @@ impl Sender {
             target,
             schema: config.schema.clone(),
             queue: config.queue,
+            #[cfg(feature = "bullmq")]
+            bullmq: config.bullmq.clone(),
             terms: Terms { visibility_timeout: config.queue.visibility_timeout, only_users: config.only_users.clone() },
             dispatchers: dispatchers.collect::<Result<_>>()?,
             metrics_address: config.metrics,
@@ -142,9 +149,6 @@ impl Sender {
 impl Connected {
     async fn run(&self, stop: &CancellationToken) -> Result<()> {
         let shift = Shift::start(self, stop);
-        let keys: Vec<&str> = self.sender.dispatchers.iter().map(|dispatcher| &*dispatcher.key).collect();
-        let (bell, _listening) =
-            Bell::listen(&self.db, &self.sender.listen_target, &[&keys[..], &[tick::BELL]].concat());
         let served: Vec<&str> = self.sender.messengers().map(|dispatcher| &*dispatcher.key).collect();
         let id = format!("{:032x}", fastrand::u128(..));
         match served.join(", ").as_str() {
@@ -152,17 +156,30 @@ impl Connected {
             keys => tracing::info!("sending for {keys}"),
         }
 
-        let lanes = join_all(shift.lanes().map(|lane| lane.run(&bell)));
-        let ticks = tick::keep_ticking(&shift, &bell);
         let stop = &shift.stop.starting;
         let outgrown = async {
             let _stopping = stop.drop_guard_ref();
             stop.run_until_cancelled(self.outgrown(&id, &served)).await
         };
-        let work = async { tokio::join!(lanes, stop.run_until_cancelled(ticks), outgrown).2 };
+        let work = async { tokio::join!(self.work(&shift), outgrown).1 };
         let finished = shift.finish(work).await;
         let _ = timeout(CHECK_OUT_WITHIN, self.db.check_in(&id, None)).await;
         finished?.flatten().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// Runs the lanes and the tick on the config's backend.
+    async fn work(&self, shift: &Shift<'_>) {
+        #[cfg(feature = "bullmq")]
+        if let Some(config) = &self.sender.bullmq {
+            return bullmq::work(shift, config).await;
+        }
+        let (bell, _listening) = Bell::listen(&self.db, &self.sender.listen_target, &shift.keys());
+        let lanes = shift.lanes().map(async |lane| {
+            let mut sleeper = bell.sleeper(lane.key());
+            lane.run(&mut sleeper).await;
+        });
+        let mut sleeper = bell.sleeper(tick::KEY);
+        tokio::join!(join_all(lanes), tick::run(shift, &mut sleeper));
     }
 
     /// Checks in, until the database has a version that this sender cannot work with.

@@ -48,6 +48,11 @@ impl<'a> Shift<'a> {
         self.connected.sender.dispatchers.iter().map(|dispatcher| Lane::new(self, dispatcher))
     }
 
+    /// Each lane's, and the tick's.
+    pub fn keys(&self) -> Vec<&str> {
+        self.lanes().map(|lane| lane.key()).chain([super::tick::KEY]).collect()
+    }
+
     pub fn send(&self, dispatcher: &Arc<Dispatcher>, deliveries: Vec<Delivery>) {
         if deliveries.is_empty() {
             return;

@@ -1,15 +1,17 @@
 //! Calling `bp_tick`, whose work the sender knows nothing about.
 
+use std::future::pending;
+use std::time::Duration;
+
 use anyhow::Result;
-use tokio::time::sleep;
 
 use super::Shift;
-use super::bell::Bell;
+use super::backend::{Backend, Cue};
 use crate::db::Ticked;
 use crate::trouble::Trouble;
 
-/// The name of its doorbell.
-pub const BELL: &str = "tick";
+/// What stands for it among the providers' keys.
+pub const KEY: &str = "tick";
 
 async fn tick(shift: &Shift<'_>) -> Result<Ticked> {
     let ticked = shift.connected.db.tick().await?;
@@ -29,28 +31,28 @@ pub async fn catch_up(shift: &Shift<'_>) -> Result<bool> {
     }
 }
 
-pub async fn keep_ticking(shift: &Shift<'_>, bell: &Bell) {
+/// Ticks and sleeps by turns until it is stopped.
+pub async fn run(shift: &Shift<'_>, backend: &mut impl Backend) {
     let poll_interval = shift.connected.sender.queue.poll_interval;
-    let mut sleeper = bell.sleeper(BELL);
     let mut trouble = Trouble::new("cannot run bp_tick");
-    loop {
-        let ticked = match tick(shift).await {
-            Ok(ticked) => ticked,
-            Err(error) => {
-                trouble.pause(&error).await;
-                continue;
+    let ticking = async {
+        loop {
+            let ticked = match tick(shift).await {
+                Ok(ticked) => ticked,
+                Err(error) => {
+                    trouble.pause(&error).await;
+                    continue;
+                }
+            };
+            trouble.over();
+            backend.looked(Duration::ZERO, ticked.more).await;
+            if ticked.done > 0 {
+                backend.busy().await;
             }
-        };
-        trouble.over();
-        if ticked.done > 0 {
-            sleeper.wake().await;
-        }
-        if !ticked.more {
-            let nap = sleeper.next_nap(poll_interval).await;
-            tokio::select! {
-                () = sleeper.rung() => sleeper.wake().await,
-                () = sleep(nap) => {}
+            if !ticked.more && backend.wait(poll_interval, pending()).await == Cue::Rung {
+                backend.busy().await;
             }
         }
-    }
+    };
+    shift.stop.starting.run_until_cancelled(ticking).await;
 }

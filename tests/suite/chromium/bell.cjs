@@ -21,6 +21,8 @@ async function whatAClickOpens(worker, navigate) {
 
 play(async (page, sql) => {
   const bell = (name) => page.getByRole("button", { name, exact: true });
+  // The app's first answer is a proxy's error page, which the bell must get over.
+  await page.route("**/bellpush-token", (route) => route.fulfill({ status: 502, body: "<html>\r\nBad Gateway" }), { times: 1 });
   await page.goto(given.url);
   await bell("Notifications").click();
   await page.getByText("Nothing here yet.").waitFor();

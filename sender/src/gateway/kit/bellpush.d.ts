@@ -6,7 +6,7 @@ export function safeUrl(url: string | null | undefined): string | undefined;
 export class BellpushError extends Error {
     /** @param {string} code @param {string} message */
     constructor(code: string, message: string);
-    /** The gateway's code; or "unsupported" or "denied", from `subscribe`. */
+    /** The gateway's code; "bad_token"; or from `subscribe`, "unsupported", "denied", "no_worker" or "no_push_service". */
     code: string;
 }
 export class Bellpush {

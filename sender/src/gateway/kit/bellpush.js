@@ -34,12 +34,15 @@
 const MEMO = "bellpush";
 /** The gateway says something every 25 seconds. */
 const SILENCE_MS = 60_000;
+/** A browser that cannot reach its push service may never say so. */
+const SUBSCRIBE_WITHIN_MS = 30_000;
 
 export class BellpushError extends Error {
   /** @param {string} code @param {string} message */
   constructor(code, message) {
     super(message);
-    /** The gateway's code; or "unsupported" or "denied", from `subscribe`. */
+    this.name = "BellpushError";
+    /** The gateway's code; "bad_token"; or from `subscribe`, "unsupported", "denied", "no_worker" or "no_push_service". */
     this.code = code;
   }
 }
@@ -98,7 +101,9 @@ export class Bellpush {
     }
     const { worker, provider } = this.#options;
     const { key } = await this.#call("GET", `vapid-key?${new URLSearchParams({ provider })}`);
-    const registration = await navigator.serviceWorker.register(worker);
+    const registration = await navigator.serviceWorker.register(worker).catch((error) => {
+      throw new BellpushError("no_worker", `Serve the service worker at ${worker}. ${error.message}`);
+    });
     const starting = registration.active ? null : (registration.installing ?? registration.waiting);
     await new Promise((resolve) => {
       if (!starting) resolve(undefined);
@@ -107,7 +112,12 @@ export class Bellpush {
 
     const earlier = await registration.pushManager.getSubscription();
     if (earlier && base64url(earlier.options.applicationServerKey) !== key) await earlier.unsubscribe();
-    const token = await registration.pushManager.subscribe({ userVisibleOnly: true, applicationServerKey: key });
+    /** @type {PushSubscription} */
+    const token = await new Promise((resolve, reject) => {
+      const fail = () => reject(new BellpushError("no_push_service", "This browser cannot reach its push service."));
+      registration.pushManager.subscribe({ userVisibleOnly: true, applicationServerKey: key }).then(resolve, fail);
+      setTimeout(fail, SUBSCRIBE_WITHIN_MS);
+    });
     const { id } = await this.#call("POST", "devices", { provider, token, label });
     const memo = JSON.stringify({ renewAt: new URL("devices/renew", this.#base), key, subscription: token });
     await (await caches.open(MEMO)).put("/bellpush-subscription", new Response(memo));
@@ -225,7 +235,12 @@ export class Bellpush {
 
   #bearer() {
     const { token } = this.#options;
-    this.#token ??= (async () => (typeof token === "function" ? await token() : token).trim().replace(/^Bearer /, ""))();
+    this.#token ??= (async () => {
+      const jwt = String(typeof token === "function" ? await token() : token).trim().replace(/^Bearer /, "");
+      // It may be an error page, or JSON with the token inside, so it is neither kept nor shown.
+      if (!/^[\w-]+\.[\w-]+\.[\w-]+$/.test(jwt)) throw new BellpushError("bad_token", "token must give the JWT alone, as text.");
+      return jwt;
+    })();
     this.#token.catch(() => {
       this.#token = undefined;
     });

@@ -133,8 +133,9 @@ export class BellpushInbox extends HTMLElement {
   /** @param {unknown} error */
   #complain(error) {
     console.warn("Bellpush:", error);
-    const isTheUsers = error instanceof Error && "code" in error && ["denied", "unsupported"].includes(String(error.code));
+    const isTheUsers = error instanceof Error && "code" in error && ["denied", "unsupported", "no_push_service"].includes(String(error.code));
     this.#problem.textContent = isTheUsers ? error.message : "Notifications cannot be reached just now.";
+    this.#render();
   }
 
   /** @param {(client: Bellpush) => Promise<unknown>} action */
@@ -142,10 +143,10 @@ export class BellpushInbox extends HTMLElement {
     try {
       if (this.#client) await action(this.#client);
       this.#problem.textContent = "";
+      this.#render();
     } catch (error) {
       this.#complain(error);
     }
-    this.#render();
   }
 
   #render() {
@@ -175,7 +176,7 @@ export class BellpushInbox extends HTMLElement {
       this.#items = [...(this.#items ?? []), ...older.filter(({ id }) => !this.#items?.some((item) => item.id === id))];
       this.#hasMore = older.length === PAGE;
     });
-    const empty = make("p", { className: "empty" }, this.#items ? "Nothing here yet." : "Loading…");
+    const empty = make("p", { className: "empty" }, this.#items ? "Nothing here yet." : !this.#problem.textContent && "Loading…");
     return [
       make("header", {}, make("h2", {}, "Notifications"), !this.#count.hidden && readAll, settings),
       make("div", { className: "scroll" }, items.length === 0 ? empty : make("ul", {}, ...items.map((item) => this.#item(item))), this.#hasMore && more),
@@ -225,8 +226,14 @@ export class BellpushInbox extends HTMLElement {
   /** @param {import("./bellpush.js").Preference[]} preferences */
   #settings(preferences) {
     /** @type {(id: string, text: string, checked: boolean, disabled: boolean, change: (client: Bellpush) => Promise<void>) => HTMLElement} */
-    const checkbox = (id, text, checked, disabled, change) =>
-      make("label", {}, make("input", { id, type: "checkbox", checked, disabled, onchange: () => this.#try(change) }), text);
+    const checkbox = (id, text, checked, disabled, change) => {
+      const box = make("input", { id, type: "checkbox", checked, disabled });
+      box.onchange = () => {
+        box.indeterminate = true;
+        this.#try(change);
+      };
+      return make("label", {}, box, text);
+    };
     const push = checkbox("push", "Push notifications in this browser", this.#isSubscribed, !this.#client?.canPush, async (client) => {
       await (this.#isSubscribed ? client.unsubscribe() : client.subscribe());
       this.#isSubscribed = await client.isSubscribed();
