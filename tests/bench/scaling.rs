@@ -72,6 +72,9 @@ pub fn backends(rig: &Rig, report: &mut Report) {
             report.detail(&latency::describe(&format!("{what} on {name}"), &times.concat()));
         }
     }
+    redis.run("CONFIG SET hz 100");
+    let times = interleaved(rig, &entries[1..], |(.., store)| scheduled(store));
+    report.detail(&latency::describe("the same with Redis at hz 100", &times[0].concat()));
 }
 
 /// From the call to the recorded outcome, for a notification with an inbox item and one push.

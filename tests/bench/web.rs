@@ -49,7 +49,7 @@ pub fn streams(rig: &Rig, report: &mut Report) {
             stream.until_unread(*unread);
             milliseconds(started_at)
         };
-        let times: Vec<f64> = (0..rig.size(1000)).map(one).collect();
+        let times: Vec<f64> = (0..rig.size(500)).map(one).collect();
         report.detail(&format!(
             "{name}: p50 {:.0} ms, p99 {:.0} ms",
             median(times.clone()),

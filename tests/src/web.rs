@@ -107,8 +107,8 @@ pub struct Stream(WebSocket<TcpStream>);
 impl Stream {
     /// The next inbox, or the code with which the stream was closed.
     pub fn read(&mut self) -> Result<Value, u16> {
-        // One heartbeat may come within our patience.
-        for _ in 0..3 {
+        let asked_at = std::time::Instant::now();
+        while asked_at.elapsed() < PATIENCE {
             match self.0.read().unwrap() {
                 Message::Close(frame) => return Err(frame.unwrap().code.into()),
                 message => match serde_json::from_slice::<Value>(&message.into_data()).unwrap() {
