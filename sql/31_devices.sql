@@ -68,20 +68,19 @@ DECLARE
     given CONSTANT record := @extschema@._bp_parse_token('web-push', old_token, true);
     renewed CONSTANT record := @extschema@._bp_parse_token('web-push', new_token, true);
     device_id bigint;
-    newer_id bigint;
 BEGIN
     PERFORM @extschema@._bp_pass_gate();
     SELECT d.id INTO device_id FROM @extschema@.bp_device d WHERE d.fingerprint = given.fingerprint AND d.token = given.token FOR UPDATE;
-    -- A page may have registered the new one already, and for another user.
-    SELECT d.id INTO newer_id FROM @extschema@.bp_device d WHERE d.fingerprint = renewed.fingerprint AND d.id <> device_id;
-    IF FOUND THEN
+    BEGIN
+        UPDATE @extschema@.bp_device d
+        SET token = renewed.token, fingerprint = renewed.fingerprint, host = renewed.host,
+            registered_at = clock_timestamp(), disabled_at = NULL, disabled_reason = NULL
+        WHERE d.id = device_id;
+    EXCEPTION WHEN unique_violation THEN
+        -- A page has registered the new one, perhaps this very moment, and perhaps for another user.
         DELETE FROM @extschema@.bp_device d WHERE d.id = device_id;
-        RETURN newer_id;
-    END IF;
-    UPDATE @extschema@.bp_device d
-    SET token = renewed.token, fingerprint = renewed.fingerprint, host = renewed.host,
-        registered_at = clock_timestamp(), disabled_at = NULL, disabled_reason = NULL
-    WHERE d.id = device_id;
+        SELECT d.id INTO device_id FROM @extschema@.bp_device d WHERE d.fingerprint = renewed.fingerprint;
+    END;
     RETURN device_id;
 END
 $$;

@@ -108,6 +108,24 @@ fn only_the_whole_of_the_old_subscription_renews_it() {
 }
 
 #[test]
+fn a_renewal_that_meets_the_pages_own_registration_gives_way_to_it() {
+    let world = World::default();
+    let (gateway, old) = (world.gateway(), world.register(1, world.sandbox.web_push.browser()));
+    let (page, new) = (world.db.session(), world.sandbox.web_push.browser());
+    page.run("BEGIN");
+    let id = page.run(&format!("SELECT bp_register_device(1, 'web-push', {})", lit(&new.token)));
+
+    let renewing = gateway.request("POST /v1/devices/renew").header("content-type", "application/json");
+    let body = json!({ "old": old.token, "new": new.token }).to_string();
+    let renewing = std::thread::spawn(move || renewing.body(body).send().unwrap().text().unwrap());
+    until_blocked(&world.db);
+    page.run("COMMIT");
+
+    assert_eq!(renewing.join().unwrap(), json!({ "id": id }).to_string());
+    assert_eq!(world.db.run("SELECT id FROM bp_device"), id);
+}
+
+#[test]
 fn a_mistake_is_explained_and_size_rate_and_origin_have_their_limits() {
     let world = World::default();
     world.set("gateway.allowed_origins", vec!["https://App.example.com/inbox/"]);
