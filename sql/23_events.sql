@@ -37,7 +37,9 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan
 BEGIN
     RETURN (
         SELECT jsonb_build_object('userId', n.user_id, 'notificationId', n.id::text, 'type', n.type, 'runId', n.run_id::text,
-            'step', (SELECT s.step FROM @extschema@._bp_run_step s WHERE s.run_id = n.run_id AND s.notification_id = n.id))
+            -- A message that ends as it is written is not yet known to its step, which is then the first that is unfinished.
+            'step', (SELECT s.step FROM @extschema@._bp_run_step s WHERE s.run_id = n.run_id AND (s.notification_id = n.id OR s.finished_at IS NULL)
+                     ORDER BY s.finished_at IS NULL, s.position LIMIT 1))
         FROM @extschema@.bp_notification n WHERE n.id = notification);
 END
 $$;

@@ -155,6 +155,32 @@ impl World {
         self.bellpush(&["drain"]).success()
     }
 
+    /// Has all that is due done, on the backend under test: by `drain`, or by a sender that hears of it only from BullMQ.
+    #[track_caller]
+    pub fn send_due(&self) {
+        if self.redis.is_none() {
+            return drop(self.drain());
+        }
+        // Out of reach of the one poll that a sender makes as it starts.
+        let ids = self.db.run(
+            "WITH hidden AS (UPDATE bp_job SET run_at = run_at + '8760 h' WHERE status = 'pending' AND claim IS NULL AND run_at <= now() RETURNING id)
+             SELECT ARRAY(SELECT id FROM hidden)",
+        );
+        let config = self.config.borrow().to_string();
+        self.set("queue.poll_interval", "1h");
+        let sender = self.sender();
+        sender.wait_for_log("relaying to BullMQ");
+        self.db.until("SELECT EXISTS (SELECT FROM bp_sender)", "t");
+        self.replace_config(&config);
+        self.db.run(&format!("UPDATE bp_job SET run_at = run_at - interval '8760 h' WHERE id = ANY ('{ids}')"));
+        self.db.until(
+            "SELECT count(*) FROM bp_status() WHERE (in_flight > 0 OR due > 0 AND NOT held) AND (provider IS NULL OR provider IN
+                (SELECT unnest(providers || '{webhook, bridge}') FROM bp_sender))",
+            "0",
+        );
+        sender.terminate().success();
+    }
+
     /// Registers a browser, an iPhone and an Android phone.
     pub fn register_each_kind(&self, user: impl ToString) -> [Device; 3] {
         let Sandbox { web_push, apns, fcm, .. } = &self.sandbox;

@@ -65,7 +65,7 @@ fn the_request_has_the_runs_context_and_a_digests_events_and_the_reply_can_set_a
     let [_, run] = [1, 2].map(|n| trigger(&world.db, 7, json!({ "n": n })));
     tick(&world.db);
     time_passes(&world.db);
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         payloads(&bridge),
@@ -124,7 +124,7 @@ fn it_gives_up_after_four_attempts_and_a_redrive_finishes_the_step() {
     );
 
     world.db.run("SELECT bp_redrive_all()");
-    world.drain();
+    world.send_due();
     assert_eq!(steps(&world.db, &run), "success success");
     assert_eq!(world.db.run("SELECT title, body FROM bp_inbox(1)"), "{{data.n}} is no template|5\nNext|");
 }
@@ -135,7 +135,7 @@ fn it_times_out_at_five_seconds() {
     bridge.script([Reply::Stall]);
     world.db.run("SELECT bp_define_retry_policy('bridge', 2, '{1 h}')");
     trigger(&world.db, 1, json!({}));
-    world.drain();
+    world.send_due();
     // The next shortest of any provider's is 15 s.
     let waited = "SELECT a.error, a.at - d.created_at BETWEEN '5 s' AND '14 s' FROM _bp_attempt a, bp_delivery d";
     assert_eq!(world.db.run(waited), "timeout|t");
@@ -168,13 +168,13 @@ fn a_malformed_or_oversized_reply_fails_the_step_with_its_reason_after_one_call(
     for (calls, (reply, reason, text)) in cases.into_iter().enumerate() {
         bridge.script([reply]);
         let run = trigger(&world.db, 1, json!({}));
-        world.drain();
+        world.send_due();
         assert_eq!((steps(&world.db, &run), bridge.requests().len()), (format!("failed:{reason} success"), calls + 1));
         assert_has(&world.db.run(&format!("SELECT response FROM bp_step WHERE run_id = {run} AND step = 'ask'")), text);
     }
 
     bridge.script([Reply::new(200, json!({ "title": "Hi", "body": "x".repeat(262_000) }))]);
     let run = trigger(&world.db, 1, json!({}));
-    world.drain();
+    world.send_due();
     assert_eq!(steps(&world.db, &run), "success success");
 }

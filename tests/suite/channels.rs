@@ -23,7 +23,7 @@ fn one_call_reaches_every_channel_and_no_users_text_becomes_markup() {
         "SELECT bp_notify(1, type => 't', data => {})",
         lit(json!({ "text": HOSTILE, "user": "1>\r\nBcc: x" }))
     ));
-    world.drain();
+    world.send_due();
 
     let mail = &payloads(&mailbox)[0];
     assert_eq!(
@@ -69,7 +69,7 @@ fn an_address_is_read_when_it_is_sent_to_and_without_one_or_a_provider_nothing_i
         r#"SELECT bp_notify(1, 'Hi', channels => '{email, sms, chat}'), bp_notify_many('{2, 3, 4}'::int[], 'Hi', channels => '{email}');
            SELECT bp_set_user(1, '{"email": "new@example.com"}'), bp_set_user(2, '{"email": null}'), bp_set_preference(3, '*', 'email', false)"#,
     );
-    world.drain();
+    world.send_due();
     assert_eq!(
         world.db.run(DELIVERIES),
         "chat||skipped|no_device\nemail|sendgrid|sent|\nsms||failed|provider_not_configured\n\
@@ -88,7 +88,7 @@ fn quiet_hours_hold_sms_and_chat_and_not_email() {
         "{notify}; SELECT bp_set_user(1, jsonb_build_object('quietHours', jsonb_build_object(
             'from', to_char(now() AT TIME ZONE 'UTC' - interval '1 h', 'HH24:MI'), 'to', to_char(now() AT TIME ZONE 'UTC' + interval '1 h', 'HH24:MI')))); {notify}"
     ));
-    world.drain();
+    world.send_due();
     assert_eq!(
         world.db.run(DELIVERIES),
         ["chat|slack|queued|quiet_hours\nemail|sendgrid|sent|\nsms|twilio|queued|quiet_hours"; 2].join("\n")
@@ -118,7 +118,7 @@ fn a_429_or_a_503_is_final_after_one_call_under_once_and_is_retried_and_arrives_
         ));
     }
     for _ in 0..2 {
-        world.drain();
+        world.send_due();
         world.db.run("UPDATE bp_job SET run_at = now() WHERE provider IS NOT NULL AND status = 'pending'");
     }
 
@@ -178,7 +178,7 @@ fn each_services_documented_refusal_gives_its_outcome() {
         };
         device.always(reply.clone());
         world.db.run(&format!("DELETE FROM bp_job; SELECT bp_notify({user}, 'Hi', channels => '{{{channel}}}')"));
-        world.drain();
+        world.send_due();
         let found = world.db.run(
             "SELECT concat_ws(' ', d.status, d.error, CASE WHEN s.held THEN 'held' END, CASE WHEN v.disabled_at IS NOT NULL THEN 'disabled' END)
              FROM bp_delivery d JOIN bp_status() s USING (provider) LEFT JOIN bp_device v ON v.id = d.device_id ORDER BY d.id DESC LIMIT 1",
@@ -195,9 +195,9 @@ fn expo_gets_the_fields_of_its_own_sdk() {
     world.db.run(
         r#"SELECT bp_notify(1, 'Hi', 'There', '/7', '{"n": 1}', priority => 'high', options => '{"badge": 3, "expo": {"channelId": "orders"}}')"#,
     );
-    world.drain();
+    world.send_due();
     world.db.run(r#"SELECT bp_notify(1, options => '{"silent": true, "badge": 3}')"#);
-    world.drain();
+    world.send_due();
 
     let mut sent = payloads(&phone);
     sent.iter_mut().for_each(|message| {
@@ -242,7 +242,7 @@ fn a_chat_webhook_is_contacted_only_at_an_allowed_host_and_is_the_same_however_i
     }
     world.unset("providers.slack.allowed_hosts");
     world.db.run("SELECT bp_notify(1, 'Hi', channels => '{push, chat}')");
-    world.drain();
+    world.send_due();
     assert_eq!(
         (world.db.run(DELIVERIES), channel.requests().len()),
         ("chat|slack|failed|host_not_allowed\npush||skipped|no_device".into(), 0)
@@ -274,7 +274,7 @@ fn with_an_api_key_twilio_is_logged_in_to_as_that_key_and_the_path_keeps_the_acc
     world.set("providers.twilio.api_key_sid", &*key);
     world.address(1);
     world.db.run("SELECT bp_notify(1, 'Hi', channels => '{sms}')");
-    world.drain();
+    world.send_due();
 
     let request = &world.sandbox.twilio.requests()[0];
     let login = openssl::base64::decode_block(request.header("authorization").trim_start_matches("Basic ")).unwrap();

@@ -102,7 +102,7 @@ fn named_providers_keep_apps_apart() {
     });
 
     world.db.run(r#"SELECT bp_notify(1, 'New order', options => '{"providers": ["apns:seller"]}')"#);
-    world.drain();
+    world.send_due();
 
     assert_eq!((seller.fates(), buyer.fates()), (vec![Fate::Accepted], vec![]));
 }
@@ -119,7 +119,7 @@ fn an_endpoint_outside_the_allow_list_is_never_contacted_and_a_redirect_is_not_f
     ]);
 
     world.db.run("SELECT bp_notify(1, 'Hello')");
-    world.drain();
+    world.send_due();
 
     assert_eq!(world.db.run(PUSHES), "failed|host_not_allowed\nfailed|redirected");
     assert_eq!(sandbox.other_web_push.requests().len(), 0);
@@ -162,7 +162,7 @@ fn even_a_short_endpoint_is_kept_out_of_a_stored_reply() {
     browser.token = browser.token.replace(&browser.name, "s3");
     world.register(1, browser);
     notify_times(&world.db, "1", 1);
-    world.drain();
+    world.send_due();
     assert_eq!(
         world.db.run("SELECT response FROM bp_delivery WHERE channel = 'push'"),
         "404 no subscription at /[redacted]"

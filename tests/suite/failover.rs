@@ -25,7 +25,7 @@ fn mail(world: &World, users: usize, options: Value) {
 fn the_lowest_rank_is_the_primary_and_an_override_concerns_only_its_own_channel() {
     let world = two_providers(false, 1);
     world.register(0, world.sandbox.apns.iphone());
-    world.drain();
+    world.send_due();
     let providers = |options: Value| {
         world.db.run(&format!(
             "SELECT jsonb_path_query_array(bp_notify(0, 'Hi', channels => '{{push, email}}', options => {}), '$.deliveries[*].provider')",
@@ -71,14 +71,14 @@ fn without_failover_or_a_second_provider_that_they_may_use_messages_wait() {
     for (failover, options) in [(false, json!({})), (true, json!({ "providers": ["sendgrid"] }))] {
         let world = two_providers(failover, 5);
         world.sandbox.sendgrid.always(Reply::new(503, "down"));
-        world.drain();
+        world.send_due();
         mail(&world, 5, options);
-        world.drain();
+        world.send_due();
         assert_eq!(world.db.run(CARRIERS), "sendgrid|queued|5");
 
         world.sandbox.sendgrid.recover();
         world.db.run("UPDATE bp_job SET run_at = now() WHERE provider IS NOT NULL");
-        world.drain();
+        world.send_due();
         assert_eq!((world.db.run(CARRIERS), world.sandbox.app.requests().len()), ("sendgrid|sent|5".into(), 0));
     }
 }
@@ -86,13 +86,13 @@ fn without_failover_or_a_second_provider_that_they_may_use_messages_wait() {
 #[test]
 fn a_message_that_is_refused_or_out_of_attempts_is_not_handed_over() {
     let world = two_providers(true, 2);
-    world.drain();
+    world.send_due();
     define_type(&world.db, "once", json!({ "retryPolicy": "once" }));
     for (user, kind, status) in [(0, "default", 400), (1, "once", 503)] {
         world.address(user).0.always(Reply::new(status, ""));
         world.db.run(&format!("SELECT bp_notify({user}, 'Hi', type => '{kind}', channels => '{{email}}')"));
     }
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run(CARRIERS), "sendgrid|failed|2");
 }
 
@@ -100,9 +100,9 @@ fn a_message_that_is_refused_or_out_of_attempts_is_not_handed_over() {
 fn a_message_that_a_tick_makes_is_offered_to_the_primary_before_it_is_moved() {
     let world = two_providers(true, 1);
     world.address(0).0.script([Reply::new(503, "once")]);
-    world.drain();
+    world.send_due();
     mail(&world, 1, json!({}));
-    world.drain();
+    world.send_due();
 
     world.db.run(&format!(
         "BEGIN; SELECT bp_notify(0, 'Later', channels => '{{email}}', send_at => now() + '1 h'); {TIME_PASSES};

@@ -84,7 +84,7 @@ fn four_senders_roll_up_each_hour_once_and_catch_up_on_those_they_missed() {
     // Hours pass by moving what has been counted back in time.
     for (count, hours) in [(3, 30), (2, 1), (1, 2)] {
         notify_times(db, "1", count);
-        world.drain();
+        world.send_due();
         db.run(&format!("UPDATE _bp_count SET hour = date_trunc('hour', now(), 'UTC') - interval '{hours} h' WHERE hour > now() - interval '1 h'; DELETE FROM _bp_maintained"));
         db.run("CREATE TABLE IF NOT EXISTS stash (LIKE _bp_count); WITH c AS (DELETE FROM _bp_count RETURNING *) INSERT INTO stash TABLE c");
     }
@@ -256,7 +256,7 @@ fn a_run_under_way(user: usize) -> World {
         json!([{ "id": "a", "channel": "email", "title": "Hi", "bridge": bridge }, { "id": "b", "delay": "365 days" }]),
     );
     trigger(&world.db, user, json!({}));
-    world.drain();
+    world.send_due();
     world
 }
 

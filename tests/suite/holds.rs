@@ -34,7 +34,7 @@ fn a_wrong_key_holds_its_provider_at_no_cost_and_the_backlog_goes_out_once_it_is
     assert_eq!(world.db.run(NOTHING_SPENT), "0|1|0");
 
     world.set("providers.apns.key", right_key);
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run(PUSH_COUNTS), "sent|301");
     assert_eq!(world.db.run("SELECT count(*) FROM bp_status() WHERE held"), "0");
 }
@@ -123,7 +123,7 @@ fn a_wrong_topic_or_vapid_key_disables_no_device_even_just_after_the_right_one_w
         world.register(1, device);
     }
     notify_times(&world.db, "1", 1);
-    world.drain();
+    world.send_due();
 
     world.set("providers.apns.topic", "com.example.other");
     world.set(
@@ -131,7 +131,7 @@ fn a_wrong_topic_or_vapid_key_disables_no_device_even_just_after_the_right_one_w
         base64url(new_p256_key().ec_key().unwrap().private_key().to_vec_padded(32).unwrap()),
     );
     notify_times(&world.db, "1", 1);
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         world.db.run("SELECT error, count(*) FROM bp_delivery WHERE status = 'failed' GROUP BY 1 ORDER BY 1"),
@@ -150,7 +150,7 @@ fn a_token_of_another_environment_or_key_is_named_as_that_and_disabled_once_othe
     world.register(2, sandbox.web_push.browser_subscribed_with(public_point(&new_p256_key())));
     for user in ["1", "2"] {
         notify_times(&world.db, user, 1);
-        world.drain();
+        world.send_due();
     }
     assert_eq!(
         world.db.run("SELECT disabled_reason FROM bp_device WHERE user_id = '2' ORDER BY id"),
@@ -179,14 +179,14 @@ fn a_callers_own_apns_topic_can_neither_hold_the_provider_nor_cost_a_device() {
     let world = World::default();
     let phones = [(); 2].map(|()| world.register(1, world.sandbox.apns.iphone()));
     notify_times(&world.db, "1", 1);
-    world.drain();
+    world.send_due();
     phones[0].script([reason(400, "TopicDisallowed")]);
 
     world
         .db
         .run(r#"SELECT bp_notify(1, 'Hi', options => '{"apns": {"headers": {"apns-topic": "com.example.typo"}}}')"#);
     world.db.run(r#"SELECT bp_notify(1, 'Hi', options => '{"apns": {"headers": {"apns-push-type": "voip"}}}')"#);
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         world.db.run("SELECT error, count(*) FROM bp_delivery WHERE status = 'failed' GROUP BY 1"),

@@ -59,10 +59,10 @@ fn a_stream_that_is_never_answered_times_out_alone() {
     phones[0].script([Reply::Stall]);
     notify_times(&world.db, "1", 1);
 
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run(PUSHES), "queued|timeout\nsent|\nsent|");
     world.db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
 
     assert_eq!(phones.map(|phone| phone.requests().len()), [2, 1, 1]);
 }
@@ -75,7 +75,7 @@ fn a_timeout_starts_when_its_request_does() {
     // One job, so that all are claimed at once, and the last waits for longer than the timeout.
     (0..9).for_each(|_| drop(world.register(1, world.sandbox.apns.iphone())));
     notify_times(&world.db, "1", 1);
-    world.drain();
+    world.send_due();
     assert_eq!(
         world.db.run("SELECT status, attempts, count(*) FROM bp_delivery WHERE channel = 'push' GROUP BY 1, 2"),
         "sent|1|9"

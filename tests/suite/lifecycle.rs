@@ -72,7 +72,7 @@ fn a_frozen_senders_late_report_harms_nothing() {
     crate::doorbell::until_asleep(&world);
     frozen.freeze();
     world.db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
     let recorded = world.db.run("SELECT d::text FROM bp_delivery d WHERE status = 'sent'");
 
     world.sandbox.apns.recover();
@@ -165,7 +165,7 @@ fn a_sender_starts_and_sends_beside_the_locks_of_pg_dump_and_a_callers_open_tran
         phone.token
     ));
 
-    world.drain();
+    world.send_due();
 
     assert_eq!(world.db.run(PUSHES), "sent|");
 }

@@ -115,7 +115,7 @@ fn an_opt_out_a_cancel_and_a_token_that_another_sender_disabled_hold_for_what_is
     world.db.run("SELECT bp_set_preference('opts out', '*', 'push', false), bp_cancel('cancels', 'k')");
     world.set("database_url", world.db.url());
     assert_eq!(world.bellpush(&["send", "dies", "Found dead"]).code, Some(3));
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         world.db.run(PUSHES),

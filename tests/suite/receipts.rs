@@ -18,7 +18,7 @@ fn a_receipt_changes_the_delivery_and_its_step_once_and_a_bounce_is_the_last_wor
         json!([{ "id": "a", "channel": "email", "title": "Hi" }, { "id": "b", "channel": "sms", "title": "Hi" }]),
     );
     let run = trigger(db, 1, json!({}));
-    world.drain();
+    world.send_due();
     let [email, sms] = ["email", "sms"]
         .map(|channel| db.run(&format!("SELECT message_id FROM bp_delivery WHERE channel = '{channel}'")));
 
@@ -28,7 +28,7 @@ fn a_receipt_changes_the_delivery_and_its_step_once_and_a_bounce_is_the_last_wor
     }
     assert!(receipt(db, "twilio", &sms, "delivered", json!(null)));
     db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
 
     assert_eq!(db.run(DELIVERIES), "failed|bounced|{\"event\": \"bounced\"}\ndelivered||201");
     assert_eq!((steps(db, &run), db.run("SELECT bp_redrive_all()")), ("failed:bounced success".into(), "0".into()));
@@ -87,7 +87,7 @@ fn a_bounce_with_our_reference_stops_the_resend_that_a_lost_report_would_cause()
     assert!(receipt(db, "twilio", "SM1", "undelivered", json!({ "bellpush_id": callback })));
     assert!(receipt(db, "sendgrid", mail["headers"]["Message-ID"].as_str().unwrap(), "bounced", json!({})));
     db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
 
     assert_eq!(db.run("SELECT status, error FROM bp_delivery ORDER BY id"), "failed|bounced\nfailed|undelivered");
     assert_eq!((mailbox.requests().len(), phone.requests().len()), (1, 1));
@@ -99,14 +99,14 @@ fn expos_receipts_are_fetched_together_retried_like_any_call_and_asked_for_until
     let (db, expo) = (&world.db, &world.sandbox.expo);
     let [fine, gone, slow] = [(); 3].map(|()| world.register(1, expo.phone()));
     db.run("SELECT bp_notify(1, 'Hi', channels => '{push}')");
-    world.drain();
+    world.send_due();
     assert_eq!(db.run("SELECT DISTINCT kind, round(extract(epoch FROM run_at - now()) / 300) FROM bp_job"), "ask|3");
 
     expo.hear_from(&fine, None);
     expo.hear_from(&gone, Some("DeviceNotRegistered"));
     expo.receipts().script([Reply::new(503, "")]);
     db.run(&format!("SELECT bp_define_retry_policy('default', 5, '{{0}}'); {TIME_PASSES}"));
-    world.drain();
+    world.send_due();
     let pushes = "SELECT d.status, d.error, v.disabled_reason FROM bp_delivery d JOIN bp_device v ON v.id = d.device_id ORDER BY v.id";
     assert_eq!(db.run(pushes), "delivered||\nfailed|undelivered|unregistered\nsent||");
     assert!(db.run(DELIVERIES).contains("DeviceNotRegistered") && !db.run(DELIVERIES).contains(&gone.token));
@@ -114,7 +114,7 @@ fn expos_receipts_are_fetched_together_retried_like_any_call_and_asked_for_until
     expo.hear_from(&slow, Some("MessageRateExceeded"));
     for _ in 0..2 {
         db.run(TIME_PASSES);
-        world.drain();
+        world.send_due();
     }
     assert_eq!(
         [db.run(pushes), db.run(JOB_COUNT)],

@@ -9,11 +9,11 @@ fn a_retry_reaches_only_devices_that_have_not_succeeded() {
     browsers[1].script([Reply::new(503, "")]);
     world.db.run("SELECT bp_notify(1, 'Hi')");
 
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run(PUSHES), "sent|\nqueued|unavailable\nsent|");
     assert_eq!(world.db.run("SELECT id, attempts, delivery_ids, last_error FROM bp_job"), "1|1|{3}|unavailable: 503");
     world.db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         world.db.run("SELECT status, attempts, error FROM bp_delivery WHERE channel = 'push' ORDER BY id"),
@@ -31,12 +31,12 @@ fn the_default_waits_grow_until_the_fifth_failure_is_dead_and_a_redrive_sends_it
 
     for wait in ["30 s", "2 min", "8 min", "32 min"] {
         let before = world.db.run("SELECT now()");
-        world.drain();
+        world.send_due();
         let bounds = format!("'{before}'::timestamptz + interval '{wait}' * 0.8 AND now() + interval '{wait}' * 1.2");
         assert_eq!(world.db.run(&format!("SELECT status, run_at BETWEEN {bounds} FROM bp_job")), "pending|t", "{wait}");
         world.db.run(TIME_PASSES);
     }
-    world.drain();
+    world.send_due();
 
     let dead = world.db.table("SELECT id, attempts, run_at, last_error FROM bp_job WHERE status = 'dead'").remove(1);
     assert_eq!((&*dead[1], &*dead[3]), ("5", r#"unavailable: 503 {"reason":"ServiceUnavailable"}"#));
@@ -45,7 +45,7 @@ fn the_default_waits_grow_until_the_fifth_failure_is_dead_and_a_redrive_sends_it
 
     world.sandbox.apns.recover();
     assert_eq!(world.db.run(&format!("SELECT bp_redrive('{{{}}}')", dead[0])), "1");
-    world.drain();
+    world.send_due();
     assert_eq!((world.db.run(PUSHES), world.db.run(JOB_COUNT)), ("sent|".into(), "0".into()));
 }
 
@@ -82,7 +82,7 @@ fn a_providers_policy_wins_over_the_default() {
         world.register(1, device).always(Reply::new(503, ""));
     }
     world.db.run("SELECT bp_notify(1, 'Hi')");
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run("SELECT provider, status FROM bp_job ORDER BY id"), "apns|dead\nfcm|pending");
 }
 

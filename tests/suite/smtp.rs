@@ -27,7 +27,7 @@ fn mail_goes_by_starttls_implicit_tls_or_none_and_reuses_its_connection() {
         let (world, server) = mail_world(tls);
         world.set("providers.smtp.concurrency", 1);
         ["a", "b"].iter().for_each(|name| mail(&world, name));
-        world.drain();
+        world.send_due();
 
         let (first, second) = (server.wait_for(1), server.wait_for(2));
         assert_eq!((&first["encrypted"], &first["connection"]), (&json!(tls != "none"), &second["connection"]));
@@ -47,7 +47,7 @@ fn a_message_has_text_html_and_its_headers_and_a_title_adds_none() {
     );
     let text = "<script>語</script>\n.\nMAIL FROM:<x@example.com>";
     trigger(&world.db, 1, json!({ "title": "\r\nBcc: spy@example.com\r\n\r\nBody", "text": text }));
-    world.drain();
+    world.send_due();
 
     let mut mail = server.wait_for(1);
     let headers = mail["headers"].as_object_mut().unwrap();
@@ -70,7 +70,7 @@ fn a_4xx_is_retried_and_a_5xx_is_final_and_each_keeps_the_servers_words() {
     let (world, _server) = mail_world("starttls");
     ["full", "grey", "busy", "unknown", "spam"].iter().for_each(|name| mail(&world, name));
     let refused = "failed|invalid_address|550 5.1.1 No such user\nfailed|refused|554 5.7.1 Refused by policy";
-    world.drain();
+    world.send_due();
     assert_eq!(
         world.db.run(EMAILS),
         format!(
@@ -79,7 +79,7 @@ fn a_4xx_is_retried_and_a_5xx_is_final_and_each_keeps_the_servers_words() {
     );
 
     world.db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
     assert_eq!(world.db.run(EMAILS), "sent||250 2.0.0 Queued\n".repeat(3) + refused);
 }
 
@@ -90,7 +90,7 @@ fn after_a_dropped_or_silent_connection_the_repeat_has_the_same_message_id() {
         world.set("providers.smtp.timeout", timeout);
         world.db.run("SELECT bp_define_retry_policy('default', 5, '{0}')");
         mail(&world, name);
-        world.drain();
+        world.send_due();
 
         assert_eq!(
             world.db.run("SELECT DISTINCT status, reason FROM bp_activity WHERE channel = 'email' ORDER BY 1"),
@@ -110,7 +110,7 @@ fn a_wrong_password_or_a_server_without_starttls_holds_the_mail_and_an_untrusted
         let (world, _server) = mail_world(tls);
         world.set(&format!("providers.smtp.{key}"), value);
         mail(&world, "a");
-        world.drain();
+        world.send_due();
         assert_has(
             &world.db.run("SELECT status, error, attempts, response FROM bp_delivery"),
             &format!("queued|{expected}"),

@@ -29,7 +29,7 @@ pub fn waits_until_dead(world: &World) -> Vec<u64> {
     let wait = "SELECT floor(extract(epoch FROM j.run_at - max(a.at))) FROM bp_job j, _bp_attempt a WHERE j.status = 'pending' GROUP BY j.run_at";
     let next = || {
         world.db.run(TIME_PASSES);
-        world.drain();
+        world.send_due();
         world.db.run(wait).parse().ok()
     };
     std::iter::from_fn(next).take(20).collect()
@@ -44,12 +44,12 @@ fn every_event_arrives_once_and_verifies_with_the_official_library() {
     down.always(reason(503, "Shutdown"));
     define_type(&world.db, "t", json!({ "retryPolicy": "once" }));
     world.db.run("SELECT bp_notify(1, 'Grüße', type => 't')");
-    world.drain();
+    world.send_due();
     for _ in 0..2 {
         world.db.run("SELECT bp_mark_all(1, s) FROM unnest('{seen, read, archived}'::text[]) s; SELECT bp_set_preference(1, '*', '*', false)");
     }
     world.db.run("BEGIN; SELECT bp_set_preference(2, '*', '*', false); ROLLBACK");
-    world.drain();
+    world.send_due();
 
     let events = payloads(&all);
     let mut types: Vec<&str> = events.iter().map(|event| event["type"].as_str().unwrap()).collect();
@@ -72,6 +72,42 @@ fn every_event_arrives_once_and_verifies_with_the_official_library() {
 }
 
 #[test]
+fn an_event_names_its_step_whether_its_message_ends_at_once_or_later() {
+    let world = World::with(&["webhook"]);
+    let (hook, _) = add_webhook(&world, "NULL");
+    world.register(1, world.sandbox.apns.iphone());
+    world.address(1);
+    let step = |id, channel| json!({ "id": id, "channel": channel, "title": "Hi" });
+    define_flow(
+        &world.db,
+        json!([step("one", "inApp"), step("two", "push"), step("three", "sms"), step("four", "inApp"), { "id": "wait", "delay": "1 h" }]),
+    );
+    let run = trigger(&world.db, 1, json!({}));
+    world.send_due();
+    world.db.run("SELECT bp_mark_all(1, 'seen')");
+    world.send_due();
+
+    let events = payloads(&hook);
+    let mut told: Vec<[&str; 2]> = events
+        .iter()
+        .map(|event| [&event["type"], &event["data"]["step"]].map(|text| text.as_str().unwrap_or_default()))
+        .collect();
+    told.sort();
+    assert_eq!(
+        told,
+        [
+            ["messages.delivered", "four"],
+            ["messages.delivered", "one"],
+            ["messages.failed", "three"],
+            ["messages.seen", "four"],
+            ["messages.seen", "one"],
+            ["messages.sent", "two"],
+        ]
+    );
+    assert!(events.iter().all(|event| event["data"]["runId"] == run));
+}
+
+#[test]
 fn a_call_keeps_its_id_over_eight_attempts_and_27_h_35_min_and_its_death_makes_no_event() {
     let world = World::with(&["webhook"]);
     let (endpoint, secret) = add_webhook(&world, "NULL");
@@ -90,7 +126,7 @@ fn a_call_keeps_its_id_over_eight_attempts_and_27_h_35_min_and_its_death_makes_n
     assert_eq!((world.db.run(CALLS), world.sandbox.app.requests().len()), ("failed|max_attempts".into(), 8));
 
     assert_eq!(world.db.run("SELECT bp_replay_webhook(1, now()), bp_replay_webhook(1), bp_replay_webhook(1)"), "0|1|0");
-    world.drain();
+    world.send_due();
     let requests = endpoint.requests();
     assert_eq!((world.db.run(CALLS), requests.len()), ("sent|".into(), 9));
     assert!(requests.iter().all(|request| (request.header("webhook-id"), &request.body)
@@ -106,15 +142,15 @@ fn a_410_disables_the_endpoint_and_a_replay_brings_it_back_with_what_it_missed()
     world.db.run("SELECT bp_define_retry_policy('webhook', 8, '{1 h}')");
     for _ in 0..3 {
         world.db.run(AN_EVENT);
-        world.drain();
+        world.send_due();
     }
     world.db.run(TIME_PASSES);
-    world.drain();
+    world.send_due();
     assert_eq!((world.db.run(CALLS), endpoint.requests().len()), (["failed|webhook_disabled"; 2].join("\n"), 2));
     assert_has(&world.db.run("SELECT finding FROM bp_diagnose()"), "webhook 1 answered 410");
 
     assert_eq!(world.db.run("SELECT bp_replay_webhook(1); SELECT count(disabled_at) FROM bp_webhook"), "0");
-    world.drain();
+    world.send_due();
     let mut ids: Vec<String> =
         endpoint.requests().iter().map(|request| request.header("webhook-id").to_owned()).collect();
     ids[2..].sort();
@@ -127,7 +163,7 @@ fn an_old_secret_signs_until_its_overlap_ends_and_a_removed_webhook_gets_nothing
     let (endpoint, first) = add_webhook(&world, "NULL");
     let last_is_signed_by = |secrets: [&String; 2]| {
         world.db.run(AN_EVENT);
-        world.drain();
+        world.send_due();
         secrets.map(|secret| verifies(&world, secret, &[endpoint.requests().pop().unwrap()]))
     };
     let second = world.db.run("SELECT bp_rotate_webhook_secret(1)");
@@ -163,7 +199,7 @@ fn a_url_that_leads_to_loopback_is_contacted_only_if_its_host_is_allowed() {
     define_flow(&world.db, json!([{ "id": "a", "channel": "inApp", "bridge": format!("http://localhost:{port}/") }]));
     world.set("allowed_private_hosts", vec!["localhost:1"]);
     let run = trigger(&world.db, 1, json!({}));
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         [steps(&world.db, &run), world.db.run(CALLS)],

@@ -23,7 +23,7 @@ fn a_failed_email_is_followed_by_the_sms_and_keeps_its_reply_and_is_told_of_once
     define_flow(&world.db, json!([step("mail", "email"), step("text", "sms")]));
 
     let run = trigger(&world.db, 1, json!({}));
-    world.drain();
+    world.send_due();
 
     assert_eq!(steps(&world.db, &run), "failed:bad_request success");
     assert!(mailbox.requests()[0].at < phone.wait_for(1, Fate::Accepted).at);
@@ -98,7 +98,7 @@ fn a_failed_delay_digest_or_throttle_cancels_every_later_step() {
             json!([step("a", "inApp"), with(action, json!({ "id": "b" })), step("c", "inApp"), step("d", "push")]),
         );
         let run = trigger(&world.db, 1, json!({ "when": "soon" }));
-        world.drain();
+        world.send_due();
 
         assert_eq!(
             steps(&world.db, &run),
@@ -133,11 +133,11 @@ fn email_is_a_fallback_for_a_failed_push_or_no_device_and_not_for_an_opt_out_or_
     let runs = [reached, failed, deviceless, opted_out, read]
         .map(|user| (world.address(user).0, trigger(&world.db, user, json!({}))));
     world.db.run(&format!("SELECT bp_set_preference({opted_out}, 'flow', 'push', false)"));
-    world.drain();
+    world.send_due();
     assert_eq!(world.sandbox.sendgrid.requests().len(), 0);
 
     world.db.run(&format!("SELECT bp_mark_all({read}, 'read'); {TIME_PASSES}"));
-    world.drain();
+    world.send_due();
 
     assert_eq!(
         runs.map(|(mailbox, run)| format!("{} {}", mailbox.requests().len(), steps(&world.db, &run))),
