@@ -32,7 +32,8 @@ fn value(metrics: &str, series: &str) -> f64 {
 
 #[test]
 fn metrics_pass_promtool_and_agree_with_the_database_and_the_manual() {
-    let world = World::default();
+    let (world, mut redis) = (World::default(), Redis::default());
+    world.use_bullmq(&redis);
     let phone = world.register(1, world.sandbox.apns.iphone());
     phone.script([reason(503, "ServiceUnavailable"), reason(400, "BadCollapseId")]);
     notify_times(&world.db, "1", 5);
@@ -41,7 +42,8 @@ fn metrics_pass_promtool_and_agree_with_the_database_and_the_manual() {
          SELECT bp_add_provider('custom'), bp_register_device(2, 'custom', 'x'), bp_notify(2, 'Hi'), bp_notify(2, 'Hi', send_at => now() + '1 h');
          UPDATE bp_job SET run_at = now() - interval '1 hour' WHERE provider = 'custom'",
     );
-    let (_sender, address) = serving(&world);
+    let (sender, address) = serving(&world);
+    sender.wait_for_log("relaying to BullMQ");
     world.db.until("SELECT sum(attempts) FROM bp_delivery", "5");
 
     let (status, metrics) = get(&address, "/metrics");
@@ -64,6 +66,7 @@ fn metrics_pass_promtool_and_agree_with_the_database_and_the_manual() {
         (r#"jobs{provider="tick",state="waiting"}"#, 1),
         (r#"held{provider="apns"}"#, 0),
         ("database_up", 1),
+        ("relaying", 1),
     ] {
         assert_eq!(value(&metrics, series), f64::from(expected), "{series}");
     }
@@ -76,6 +79,10 @@ fn metrics_pass_promtool_and_agree_with_the_database_and_the_manual() {
     for rule in manual.lines().filter(|line| line.contains("expr:")) {
         assert!(served.iter().any(|name| rule.contains(name)), "{rule}");
     }
+
+    redis.kill();
+    sender.wait_for_log("cannot relay to BullMQ");
+    assert_eq!(value(&get(&address, "/metrics").1, "relaying"), 0.0);
 }
 
 #[test]
@@ -97,6 +104,7 @@ fn it_is_healthy_from_the_start_and_ready_only_while_the_database_answers() {
     assert_eq!(statuses(), [200, 503]);
     let metrics = get(&address, "/metrics").1;
     assert!(value(&metrics, "database_up") == 0.0 && !metrics.contains("bellpush_jobs"));
+    assert_eq!(metrics.contains("bellpush_relaying"), world.redis.is_some());
 
     cluster.start();
     assert_eq!(statuses(), [200, 200]);

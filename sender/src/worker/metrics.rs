@@ -1,5 +1,6 @@
 //! What Prometheus is told: this process's sends, and the whole queue's backlog.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
 };
+use tokio::sync::watch;
 
 use crate::db::Backlog;
 use crate::model::{Outcome, Verdict};
@@ -20,6 +22,8 @@ pub struct Metrics {
     errors: IntCounterVec,
     requests: HistogramVec,
     delays: HistogramVec,
+    /// Set on the BullMQ backend.
+    pub is_relaying: OnceLock<watch::Receiver<bool>>,
 }
 
 /// One provider's series.
@@ -69,6 +73,7 @@ impl Metrics {
                 "From a notification's falling due to a service's accepting it.",
                 &DELAY_BUCKETS,
             )?,
+            is_relaying: OnceLock::new(),
             registry,
         })
     }
@@ -94,6 +99,10 @@ impl Metrics {
         let held = gauge("bellpush_held", "1 while a service refuses this provider's credential.", &["provider"])?;
         add(&queue, IntGauge::new("bellpush_database_up", "1 if the database answered this scrape."))?
             .set(backlog.is_some().into());
+        if let Some(is_relaying) = self.is_relaying.get() {
+            add(&queue, IntGauge::new("bellpush_relaying", "1 while this sender can relay jobs to BullMQ."))?
+                .set((*is_relaying.borrow()).into());
+        }
         for row in backlog.unwrap_or_default() {
             let provider = row.provider.as_deref().unwrap_or(super::tick::KEY);
             for (state, count) in

@@ -1,0 +1,158 @@
+//! All that a program may be written against, as the real database and binary show it. `surface.txt` is the record of it:
+//! a line that leaves that file after a release is a break.
+
+mod members;
+
+use std::collections::BTreeSet;
+
+use crate::docs::{files, pages, read, root};
+use crate::prelude::*;
+
+const FROM_THE_DATABASE: &str = r#"
+    SELECT format('function %s(%s) -> %s', proname, regexp_replace(pg_get_function_arguments(oid), '::(text\[\]|timestamp with time zone|\w+)', '', 'g'),
+                  pg_get_function_result(oid))
+    FROM pg_proc WHERE proname ~ '^bp_'
+    UNION SELECT format('column %s.%s %s', c.relname, a.attname, format_type(a.atttypid, NULL))
+    FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+    WHERE c.relname ~ '^bp_' AND c.relkind IN ('r', 'v') AND a.attnum > 0 AND coalesce(col_description(c.oid, a.attnum), '') !~ '^Internal'
+    UNION SELECT format('option %s: %s', m[1], m[2])
+    FROM pg_proc, regexp_matches(prosrc, '"(\w+)": "((?:string|number|boolean|array|object)(?: or \w+)*)"', 'g') m WHERE proname ~ '^_?bp_'
+    UNION SELECT 'sqlstate ' || m[1] FROM pg_proc, regexp_matches(prosrc, '.(BP00[1-9]).', 'g') m WHERE proname ~ '^_?bp_'
+    UNION SELECT format('setting %s = %s', name, value) FROM bp_setting
+    UNION SELECT format('policy %s', name) FROM bp_retry_policy
+    UNION SELECT 'event ' || unnest(_bp_all_events())
+    UNION SELECT 'channel ' || unnest(_bp_all_channels())"#;
+
+const TABLES: [&str; 17] = [
+    "",
+    "queue",
+    "queue.bullmq",
+    "gateway",
+    "studio",
+    "providers.web-push",
+    "providers.apns",
+    "providers.fcm",
+    "providers.expo",
+    "providers.smtp",
+    "providers.sendgrid",
+    "providers.email-webhook",
+    "providers.twilio",
+    "providers.slack",
+    "providers.discord",
+    "providers.webhook",
+    "providers.bridge",
+];
+
+/// The error for an unknown key lists the known ones.
+fn config_keys(world: &World, table: &str) -> Vec<String> {
+    world.replace_config("database_url = 'postgres://127.0.0.1:1'");
+    let prefix = if table.is_empty() { String::new() } else { format!("{table}.") };
+    world.set(&format!("{prefix}unknown"), 1);
+    let error = world.bellpush(&[if ["gateway", "studio"].contains(&table) { table } else { "drain" }]).stderr;
+    let known = error.split_once("unknown key `unknown`").unwrap_or_else(|| panic!("{error}")).1;
+    known.split('`').skip(1).step_by(2).map(|key| format!("config {prefix}{key}")).collect()
+}
+
+fn commands(world: &World) -> Vec<String> {
+    let help = |arguments: &[&str]| world.bellpush(arguments).success().stdout;
+    let all = help(&["-h"]);
+    let names = all.split("Commands:\n").nth(1).unwrap().lines().map_while(|line| line.split_whitespace().next());
+    let with_options = |name: &str| {
+        let text = help(&[name, "-h"]);
+        let options =
+            text.lines().filter_map(|line| line.split_whitespace().next().filter(|word| word.starts_with("--")));
+        options.map(|option| format!("command {name} {option}")).collect::<Vec<_>>()
+    };
+    names.filter(|name| *name != "help").flat_map(with_options).collect()
+}
+
+fn routes(world: &World) -> Vec<String> {
+    let description = world.gateway().call("", "GET /v1/openapi.json", Value::Null).1;
+    let mut lines = Vec::new();
+    for (path, methods) in description["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            let route = format!("{} {path}", method.to_uppercase());
+            lines.extend(members::of_a_route(&description, &route, operation));
+            lines.push(format!("route {route}"));
+        }
+    }
+    lines
+}
+
+/// What follows `before` in the sender's source, up to a quote.
+fn in_the_source(before: &str, pick: fn(&str) -> Option<&str>) -> Vec<String> {
+    let source: String = ["providers", "net", "worker"]
+        .iter()
+        .flat_map(|module| files(&format!("sender/src/{module}"), "rs"))
+        .map(read)
+        .collect();
+    source
+        .split(before)
+        .skip(1)
+        .filter_map(|rest| pick(rest)?.split('"').next())
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+fn surface() -> BTreeSet<String> {
+    let world = World::default();
+    let mut lines: BTreeSet<String> = world.db.run(FROM_THE_DATABASE).lines().map(str::to_owned).collect();
+    lines.extend([routes(&world), commands(&world), members::of_the_functions(), members::of_the_sender()].concat());
+    lines.extend(TABLES.iter().flat_map(|table| config_keys(&world, table)));
+    lines.extend(
+        in_the_source("\"bellpush_", |rest| Some(rest))
+            .iter()
+            .filter(|name| *name != "id")
+            .map(|name| format!("metric bellpush_{name}")),
+    );
+    // The manual's table has the codes that SQL gives too.
+    let table = read("docs/retries.md").split("## Error codes").nth(1).unwrap().to_owned();
+    let listed =
+        table.lines().filter_map(|row| row.split('|').nth(1)).flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let given = in_the_source("(Verdict::", |rest| rest.split_once(", ")?.1.strip_prefix('"'));
+    lines.extend(listed.map(str::to_owned).chain(given).map(|code| format!("code {code}")));
+    lines
+}
+
+/// How the manual and the tests would spell it.
+fn name_in(line: &str) -> &str {
+    let (kind, rest) = line.split_once(' ').unwrap();
+    let word = |text: &'_ str| text.find([' ', '(', ':']).unwrap_or(text.len());
+    match kind {
+        "metric" => rest.trim_start_matches("bellpush_"),
+        "command" | "route" => rest.rsplit(' ').next().unwrap().trim_end_matches("{id}"),
+        "member" => rest.rsplit_once(' ').unwrap().0.rsplit('.').next().unwrap(),
+        "column" | "config" => rest[..word(rest)].rsplit('.').next().unwrap(),
+        _ => &rest[..word(rest)],
+    }
+}
+
+#[test]
+fn it_is_as_recorded_and_all_of_it_is_in_the_manual_and_in_a_test() {
+    let (now, recorded) =
+        (surface(), read("tests/suite/surface.txt").lines().map(str::to_owned).collect::<BTreeSet<_>>());
+    let fresh = root().join("target/surface.txt");
+    std::fs::write(&fresh, now.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+    assert!(
+        now == recorded,
+        "gone or changed: {:#?}\nnew: {:#?}\nIf that breaks nothing, copy {} over tests/suite/surface.txt.",
+        recorded.difference(&now).collect::<Vec<_>>(),
+        now.difference(&recorded).collect::<Vec<_>>(),
+        fresh.display()
+    );
+
+    let manual: String = pages().into_iter().map(read).collect();
+    let tests: String = ["suite", "src", "src/sandbox"]
+        .iter()
+        .flat_map(|directory| files(&format!("tests/{directory}"), "rs"))
+        .map(read)
+        .collect();
+    let missing_from = |text: &str| {
+        // Columns and members are read all together, and few tests name each.
+        let wanted =
+            now.iter().filter(|line| text == manual || !line.starts_with("column") && !line.starts_with("member"));
+        wanted.filter(|line| !text.contains(name_in(line))).collect::<Vec<_>>()
+    };
+    assert_eq!((missing_from(&manual), missing_from(&tests)), (vec![], vec![]));
+}
