@@ -11,7 +11,8 @@ pub mod shop;
 pub mod web;
 pub mod world;
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// How long anything is waited for. It only bounds a failure: no test passes by being quick.
@@ -49,8 +50,15 @@ pub fn random_bytes(count: usize) -> Vec<u8> {
     bytes
 }
 
-/// A port on loopback that nothing has. It is below those that the system hands out, so none takes it meanwhile.
+/// A port on loopback that nothing has. It is below those that the system hands out, and is given once, so none takes it meanwhile.
 pub fn free_port() -> u16 {
-    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).take(100);
-    candidates.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..10_000).into());
+    let mut candidates = std::iter::repeat_with(|| 10_000 + (NEXT.fetch_add(1, Relaxed) % 10_000) as u16).take(100);
+    // It never listens, or a child that another thread is starting would inherit the port for a moment, and block it.
+    let is_free = |port: &u16| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], *port).into()).is_ok()
+    };
+    candidates.find(is_free).unwrap()
 }
