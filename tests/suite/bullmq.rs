@@ -100,6 +100,20 @@ fn a_job_waits_for_its_ticket_and_a_completed_one_is_forgotten() {
 }
 
 #[test]
+fn jobs_whose_tickets_came_during_a_hold_go_when_it_ends_though_a_new_ticket_comes_first() {
+    let redis = Redis::default();
+    let (world, phone) = world_on(&redis);
+    let _sender = relaying(&world);
+    world.db.run("INSERT INTO _bp_hold (provider, host, reason, since, probe_at) VALUES ('apns', '', 'refused', now(), now() + '1 h')");
+    notify_times(&world.db, "1", 4);
+    redis.until("ZCARD bp:bellpush.apns:completed", "4");
+
+    world.db.run("SELECT bp_add_provider('apns'), bp_notify(1, 'New')");
+
+    each_arrives_once(&world, &phone, 5);
+}
+
+#[test]
 fn two_installs_with_their_own_queue_names_share_a_redis() {
     let redis = Redis::default();
     let installs = ["one", "two"].map(|name| {

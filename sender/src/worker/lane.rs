@@ -33,6 +33,8 @@ pub struct Lane<'a> {
     cursor: Option<(Value, Instant)>,
     /// How long the last claim that found anything took.
     claim_time: Duration,
+    /// Whether the last claim may have passed over due jobs, for a hold or a host with no room. Nothing will name those again.
+    passed_over: bool,
 }
 
 /// What is left to know of a claim once its deliveries are on their way.
@@ -53,6 +55,7 @@ impl<'a> Lane<'a> {
             deliveries_per_job: 1,
             cursor: None,
             claim_time: Duration::ZERO,
+            passed_over: false,
         }
     }
 
@@ -163,8 +166,9 @@ impl<'a> Lane<'a> {
         tokio::join!(self.dispatcher.room_where(|_| true), self.shift.reporter.keeping_up());
     }
 
-    /// Only these jobs, if there are any.
+    /// Only these jobs, if there are any and no others are waiting.
     async fn claim(&mut self, room: &Room, job_ids: &[String]) -> Result<Found> {
+        let job_ids = if self.passed_over { &[] } else { job_ids };
         let (db, queue) = (&self.shift.connected.db, &self.shift.connected.sender.queue);
         // One over, or a claim that got all that it named would say that there may be more.
         let batch_size = self.batch_size.max(job_ids.len() + 1).min(queue.max_batch_size);
@@ -179,6 +183,7 @@ impl<'a> Lane<'a> {
         let lifetime = (took * CURSOR_SAVING).clamp(CURSOR_LIFETIME, LONGEST_CURSOR_LIFETIME);
         self.cursor = Some((claim.cursor, cursor.map_or(asked_at + lifetime, |(_, until)| until)));
         self.batch_size = if claim.more { batch_size * 2 } else { queue.batch_size.max(2 * claim.jobs) };
+        self.passed_over = claim.held || !room.skip_hosts.is_empty();
         if claim.jobs > 0 {
             self.claim_time = took;
             self.deliveries_per_job = claim.deliveries.len().div_ceil(claim.jobs);
