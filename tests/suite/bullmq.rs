@@ -191,9 +191,14 @@ fn while_redis_is_down_callers_notice_nothing_and_polling_sends_all() {
 
     redis.start();
     sender.wait_for_log("recovered from: cannot relay");
-    redis.kill();
+    // As when BullMQ's workers take longer to reconnect than the relay does.
+    from_node(&world, &redis, "bellpush.apns", "queue.pause()");
     notify_times(&world.db, "1", 1);
     each_arrives_once(&world, &phone, 32);
+
+    redis.kill();
+    notify_times(&world.db, "1", 1);
+    each_arrives_once(&world, &phone, 33);
     assert!(!sender.terminate().success().stderr.contains(&redis.password));
 }
 

@@ -23,7 +23,7 @@ pub struct Metrics {
     requests: HistogramVec,
     delays: HistogramVec,
     /// Set on the BullMQ backend.
-    pub is_relaying: OnceLock<watch::Receiver<bool>>,
+    pub is_relaying: OnceLock<watch::Receiver<Option<bool>>>,
 }
 
 /// One provider's series.
@@ -101,7 +101,7 @@ impl Metrics {
             .set(backlog.is_some().into());
         if let Some(is_relaying) = self.is_relaying.get() {
             add(&queue, IntGauge::new("bellpush_relaying", "1 while this sender can relay jobs to BullMQ."))?
-                .set((*is_relaying.borrow()).into());
+                .set(is_relaying.borrow().unwrap_or_default().into());
         }
         for row in backlog.unwrap_or_default() {
             let provider = row.provider.as_deref().unwrap_or(super::tick::KEY);

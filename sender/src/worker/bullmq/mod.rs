@@ -24,7 +24,8 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 /// Runs the lanes and the tick until the shift is stopped.
 pub async fn work(shift: &Shift<'_>, config: &BullMq) {
-    let is_relaying = watch::Sender::new(false);
+    // Unknown until the relay's first try.
+    let is_relaying = watch::Sender::new(None);
     shift.connected.sender.metrics.is_relaying.get_or_init(|| is_relaying.subscribe());
     let lanes = shift.lanes().map(async |lane| {
         lane.needed().await;

@@ -31,7 +31,7 @@ struct Relay<'a> {
 }
 
 /// Never returns.
-pub async fn run(shift: &Shift<'_>, config: &BullMq, is_relaying: &watch::Sender<bool>) {
+pub async fn run(shift: &Shift<'_>, config: &BullMq, is_relaying: &watch::Sender<Option<bool>>) {
     let (db, sender) = (&shift.connected.db, &shift.connected.sender);
     let (bell, _listening) = Bell::listen(db, &sender.listen_target, &[BELL]);
     let mut sleeper = bell.sleeper(BELL);
@@ -40,15 +40,15 @@ pub async fn run(shift: &Shift<'_>, config: &BullMq, is_relaying: &watch::Sender
     loop {
         let error = match Relay::open(config, db, &keys).await {
             Ok(relay) => {
-                is_relaying.send_replace(true);
+                is_relaying.send_replace(Some(true));
                 tracing::info!("relaying to BullMQ at {}", config.address);
                 let Err(error) =
                     relay.keep_going(&mut sleeper, sender.queue.poll_interval, &mut may_have_lost, &mut trouble).await;
-                is_relaying.send_replace(false);
                 error
             }
             Err(error) => error,
         };
+        is_relaying.send_if_modified(|was| was.replace(false) != Some(false));
         // Meanwhile callers have nobody to ring for.
         sleeper.busy().await;
         trouble.pause(&error).await;

@@ -31,18 +31,30 @@ pub struct Tickets {
     /// Whether that has been so since the last wait.
     was_behind: bool,
     polled_at: Instant,
-    is_relaying: watch::Receiver<bool>,
+    is_relaying: watch::Receiver<Option<bool>>,
+    /// From when the relay fails until the next ticket: the worker can be many seconds slower to reconnect than the relay.
+    is_cut_off: bool,
     closing: CancellationToken,
     worker: AbortOnDropHandle<()>,
 }
 
 impl Tickets {
-    pub fn start(config: &BullMq, key: &str, is_relaying: watch::Receiver<bool>) -> Self {
+    pub fn start(config: &BullMq, key: &str, is_relaying: watch::Receiver<Option<bool>>) -> Self {
         let ((hand_over, arriving), is_behind) = (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
         let closing = CancellationToken::new();
         let worker = tokio::spawn(work(config.clone(), key.to_owned(), hand_over, is_behind.clone(), closing.clone()));
         let (worker, polled_at) = (AbortOnDropHandle::new(worker), Instant::now());
-        Self { arriving, in_hand: Vec::new(), is_behind, was_behind: false, polled_at, is_relaying, closing, worker }
+        Self {
+            arriving,
+            in_hand: Vec::new(),
+            is_behind,
+            was_behind: false,
+            polled_at,
+            is_relaying,
+            is_cut_off: false,
+            closing,
+            worker,
+        }
     }
 
     pub async fn close(self) {
@@ -54,7 +66,8 @@ impl Tickets {
 
 impl Backend for Tickets {
     async fn wait(&mut self, longest: Duration, otherwise: impl Future<Output = ()>) -> Cue {
-        let longest = if *self.is_relaying.borrow_and_update() { longest } else { longest.min(UNTOLD_POLL) };
+        self.is_cut_off |= *self.is_relaying.borrow_and_update() == Some(false);
+        let longest = if self.is_cut_off { longest.min(UNTOLD_POLL) } else { longest };
         // A ticket may have been completed unseen during the last look.
         if !std::mem::take(&mut self.was_behind) {
             tokio::select! {
@@ -63,6 +76,7 @@ impl Backend for Tickets {
                 () = otherwise => {}
                 Ok(()) = self.is_relaying.changed() => {}
                 1.. = self.arriving.recv_many(&mut self.in_hand, usize::MAX) => {
+                    self.is_cut_off = false;
                     return Cue::Jobs(self.in_hand.iter().map(|(id, _)| id.clone()).collect());
                 }
             }
