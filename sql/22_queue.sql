@@ -88,12 +88,16 @@ BEGIN
 END
 $$;
 
+-- The key for jobs on their way to a digest or a throttle, where it matters which of a user's comes first.
+CREATE OR REPLACE FUNCTION @extschema@._bp_order_key(user_id text, type text) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN 'user-' || to_hex(hashtextextended(user_id, hashtextextended(type, 0::bigint)));
+
 -- Has bp_tick look at these runs again. It only inserts, so it waits for nobody, and no news is lost to a tick under way.
 CREATE OR REPLACE FUNCTION @extschema@._bp_wake_runs(run_ids bigint[], state jsonb, run_at timestamptz) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     INSERT INTO @extschema@.bp_job (kind, key, notification_id, priority, state, run_at)
-    SELECT 'step', 'run-' || n.id, n.id, @extschema@._bp_priority_rank(n.priority), state, run_at
+    SELECT 'step', @extschema@._bp_order_key(n.user_id, n.type), n.id, @extschema@._bp_priority_rank(n.priority), state, run_at
     FROM @extschema@.bp_notification n WHERE n.id = ANY (run_ids);
 END
 $$;

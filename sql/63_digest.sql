@@ -103,8 +103,8 @@ BEGIN
             SELECT free.id FROM @extschema@.bp_job free WHERE free.key = job.key AND free.died_at IS NULL FOR UPDATE SKIP LOCKED))
         RETURNING j.id, j.notification_id
     )
-    -- Newest first; but a silent event must not hide the others.
-    SELECT array_agg(n.id ORDER BY n.options @> '{"silent": true}', t.id DESC) INTO event_ids
+    -- Newest first, and a run is as old as its trigger; but a silent event must not hide the others.
+    SELECT array_agg(n.id ORDER BY n.options @> '{"silent": true}', CASE WHEN n.channels = '{}' THEN n.id ELSE t.id END DESC) INTO event_ids
     FROM taken t JOIN @extschema@._bp_addressed n ON n.id = ANY (ARRAY[t.notification_id])
     WHERE NOT n.is_canceled;
     IF event_ids IS NULL THEN

@@ -80,8 +80,10 @@ BEGIN
     SELECT coalesce(array_agg(w.id), '{}') INTO ids FROM written w;
 
     IF message.due_at > message.created_at THEN
-        INSERT INTO @extschema@.bp_job (kind, notification_id, priority, run_at)
-        SELECT 'send', n.id, @extschema@._bp_priority_rank(message.priority), message.due_at FROM unnest(ids) n (id);
+        INSERT INTO @extschema@.bp_job (kind, key, notification_id, priority, run_at)
+        SELECT 'send', CASE WHEN definition ?| '{digest, throttle}'::text[] THEN @extschema@._bp_order_key(n.user_id, n.type) END,
+               n.id, @extschema@._bp_priority_rank(message.priority), message.due_at
+        FROM @extschema@.bp_notification n WHERE n.id = ANY (ids);
         outcomes := jsonb_build_object('scheduled', cardinality(ids));
     ELSE
         outcomes := @extschema@._bp_route(ids, definition, message.due_at);

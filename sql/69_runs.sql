@@ -1,6 +1,6 @@
 -- Moving a run along its steps.
 --
--- Whatever may let a run go on queues a job "step" for it, and bp_tick runs one run's jobs one at a time. Each
+-- Whatever may let a run go on queues a job "step" for it, and bp_tick runs those of one user and workflow in order. Each
 -- looks at how things stand, so one too many does nothing. A step's record commits with what it starts, so no
 -- crash can skip a step or start it twice.
 

@@ -95,6 +95,7 @@ DECLARE
     moment timestamptz;
     ran integer := 0;
     candidate record;
+    taken_keys text[] := '{}'::text[];
     job @extschema@.bp_job;
 BEGIN
     PERFORM @extschema@._bp_plan_maintenance();
@@ -106,10 +107,15 @@ BEGIN
             WHERE j.provider IS NULL AND j.died_at IS NULL AND j.priority = p.rank::smallint AND j.place <= moment
             ORDER BY j.place LIMIT max_jobs * 4
         ) due
-        ORDER BY p.rank, due.place
+        ORDER BY p.rank, due.place, due.id
     LOOP
         -- The key before the row: a digest needs all of its group's rows to be free.
-        CONTINUE WHEN NOT @extschema@._bp_try_job_key(candidate.key);
+        -- One that another tick has is left to it for good, so that a key's jobs run in order.
+        CONTINUE WHEN candidate.key = ANY (taken_keys);
+        IF NOT @extschema@._bp_try_job_key(candidate.key) THEN
+            taken_keys := taken_keys || candidate.key;
+            CONTINUE;
+        END IF;
         SELECT j.* INTO job FROM @extschema@.bp_job j WHERE j.id = candidate.id FOR UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND OR job.status <> 'pending' OR job.run_at > moment;
         PERFORM @extschema@._bp_try_job(job);

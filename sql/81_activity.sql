@@ -5,10 +5,11 @@ SELECT n.created_at AS at, n.user_id, n.id AS notification_id, n.type, n.title, 
        fate.status, CASE WHEN fate.status <> 'delivered' THEN coalesce(CASE WHEN j.status = 'dead' THEN 'max_attempts' END, fate.status) END AS reason,
        NULL::text AS channel, NULL::text AS provider, NULL::bigint AS device_id, NULL::bigint AS delivery_id,
        j.last_error AS response, CASE WHEN j.status = 'pending' THEN j.run_at END AS next_at,
-       nullif(e.digest_id, n.id) AS digest_id, n.broadcast_id, n.run_id, NULL::text AS step
+       nullif(e.digest_id, n.id) AS digest_id, n.broadcast_id, n.run_id, s.step
 FROM @extschema@._bp_addressed n
 LEFT JOIN @extschema@._bp_digest_event e ON e.notification_id = n.id
 LEFT JOIN @extschema@.bp_job j ON j.provider IS NULL AND j.notification_id = n.id
+LEFT JOIN @extschema@._bp_run_step s ON s.run_id = n.run_id AND s.notification_id = n.id
 CROSS JOIN LATERAL (
     SELECT CASE
         WHEN EXISTS (SELECT FROM @extschema@.bp_delivery d WHERE d.notification_id = ANY (ARRAY[n.id])) THEN 'delivered'

@@ -214,6 +214,62 @@ fn after_a_lull_a_digest_step_lets_a_run_through_at_once_and_a_throttle_step_sto
 }
 
 #[test]
+fn a_second_tick_does_not_overtake_the_first_on_the_way_to_a_digest_or_a_throttle() {
+    let content = json!({ "default": { "title": "{{data.n}}" } });
+    let inbox = json!({ "id": "inbox", "channel": "inApp", "title": "{{data.n}}" });
+    for (kind, rule, shown) in
+        [("digest", json!({ "window": "1 h" }), "3"), ("throttle", json!({ "window": "1 h", "limit": 1 }), "1")]
+    {
+        for call in
+            ["bp_trigger('flow', 1, data)", "bp_notify(1, data => data, type => 'later', send_at => now() + '1 h')"]
+        {
+            let db = Database::installed();
+            define_flow(&db, json!([{ "id": "gate", kind: rule }, inbox]));
+            define_type(&db, "later", json!({ kind: rule, "content": content }));
+            tick(&db);
+            db.run(&format!(
+                "SELECT {call} FROM generate_series(1, 3) n, jsonb_build_object('n', n) data; {TIME_PASSES}"
+            ));
+
+            // As a tick that has just taken the first job.
+            let first = db.session();
+            first.run(
+                "BEGIN; SELECT _bp_try_job_key(key) FROM (SELECT key FROM bp_job ORDER BY id LIMIT 1 FOR UPDATE) job",
+            );
+            tick(&db);
+            first.run("ROLLBACK");
+
+            tick(&db);
+            time_passes(&db);
+            assert_eq!(db.run(INBOX), shown, "{call}, to a {kind}");
+        }
+    }
+}
+
+#[test]
+fn the_run_that_was_triggered_last_leads_a_digest_though_another_joined_it_later() {
+    let db = Database::installed();
+    define_flow(
+        &db,
+        json!([
+            { "id": "wait", "delay": "1 min", "if": "$.data.n == 1" }, { "id": "collect", "digest": { "window": "1 h" } },
+            { "id": "inbox", "channel": "inApp", "title": "{{data.n}} of {{count}}" },
+        ]),
+    );
+    for n in 1..=2 {
+        trigger(&db, 1, json!({ "n": n }));
+    }
+    tick(&db);
+    db.run("UPDATE bp_job SET run_at = now() WHERE kind = 'step'");
+    tick(&db);
+
+    time_passes(&db);
+
+    assert_eq!(db.run(INBOX), "2 of 2");
+    assert_eq!(db.run("SELECT step FROM bp_activity WHERE kind = 'notification'"), "inbox");
+}
+
+#[test]
 fn a_run_keeps_its_version_and_outlives_its_workflow() {
     let db = Database::installed();
     let define = |id: &str| {
