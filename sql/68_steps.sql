@@ -1,6 +1,7 @@
 -- One step of a run: how it stands, and what it does.
 
 -- A step that has sent a message stands as that message's deliveries do now, so a retry, a redrive or a bounce shows at once.
+-- One that waits for its bridge stands as that call does.
 CREATE OR REPLACE VIEW @extschema@.bp_step AS
 SELECT s.run_id, s.step,
     coalesce(s.status, sent.status, CASE WHEN root.canceled_at IS NULL THEN 'waiting' ELSE 'canceled' END) AS status,
@@ -26,7 +27,9 @@ LEFT JOIN LATERAL (
     FROM (
         SELECT own.id, own.status, own.error, own.response,
                own.status IN ('sent', 'delivered') AS went, own.status IN ('failed', 'expired') AS failed
-        FROM @extschema@.bp_delivery own WHERE own.notification_id = s.notification_id
+        FROM @extschema@.bp_delivery own
+        WHERE own.notification_id = coalesce(s.notification_id, s.call_id)
+          AND (s.notification_id IS NOT NULL OR own.status = 'queued' AND s.finished_at IS NULL AND root.canceled_at IS NULL)
     ) d
     HAVING count(*) > 0
 ) sent ON true;

@@ -22,7 +22,7 @@ const EVENTS: &str = "
     ORDER BY a.at, a.delivery_id LIMIT 2000";
 const STEPS: &str = "
     SELECT s.run_id AS story, s.step, s.kind, s.status, s.reason, s.digest_id, s.notification_id, s.call_id,
-           CASE WHEN s.notification_id IS NULL AND s.reason <> 'max_attempts' THEN s.response END AS response,
+           CASE WHEN s.notification_id IS NULL AND s.status <> 'waiting' AND s.reason <> 'max_attempts' THEN s.response END AS response,
            extract(epoch FROM s.started_at) AS at, extract(epoch FROM s.waits_until) AS next
     FROM $bp.bp_step s WHERE s.run_id = ANY ($1::bigint[]) ORDER BY s.position";
 
