@@ -106,6 +106,19 @@ fn exactly_the_listed_statuses_and_network_errors_are_retried() {
 }
 
 #[test]
+fn a_step_that_waits_for_a_retry_shows_the_last_error() {
+    let (world, bridge) = bridged();
+    bridge.always(Reply::new(429, "asleep"));
+    world.db.run("SELECT bp_define_retry_policy('bridge', 4, '{1 h}')");
+    trigger(&world.db, 1, json!({}));
+
+    world.send_due();
+
+    let asking = "SELECT status, reason, response FROM bp_step WHERE step = 'ask'";
+    assert_eq!(world.db.run(asking), "waiting|rate_limited|429 asleep");
+}
+
+#[test]
 fn it_gives_up_after_four_attempts_and_a_redrive_finishes_the_step() {
     let (world, bridge) = bridged();
     bridge.script([429, 503, 503, 503].map(|status| Reply::new(status, "asleep")));
@@ -114,14 +127,7 @@ fn it_gives_up_after_four_attempts_and_a_redrive_finishes_the_step() {
     world.db.run("SELECT bp_define_retry_policy(name, max_attempts, ARRAY(SELECT unnest(backoff) * 1000), jitter) FROM bp_retry_policy WHERE name = 'bridge'");
     let run = trigger(&world.db, 1, json!({ "n": 5 }));
 
-    world.send_due();
-    let asking = "SELECT status, reason, response FROM bp_step WHERE step = 'ask'";
-    assert_eq!(world.db.run(asking), "waiting|rate_limited|429 asleep");
-    let first_wait =
-        "SELECT floor(extract(epoch FROM j.run_at - a.at)) FROM bp_job j, _bp_attempt a WHERE j.provider = 'bridge'";
-    assert_eq!(world.db.run(first_wait), "1000");
-
-    assert_eq!(crate::webhooks::waits_until_dead(&world), [2000, 4000]);
+    assert_eq!(crate::webhooks::waits_until_dead(&world), [1000, 2000, 4000]);
     assert_eq!(steps(&world.db, &run), "failed:max_attempts success");
     assert_eq!(
         world

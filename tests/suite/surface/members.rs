@@ -90,17 +90,13 @@ pub fn of_a_route(description: &Value, route: &str, operation: &Value) -> Vec<St
         json!({ "properties": parameters.map(|(name, schema)| (name, schema.clone())).collect::<Value>() });
     let schema_of = |part| &resolved(description, part)["content"]["application/json"]["schema"];
     [
-        ("parameters", &parameters),
-        ("body", schema_of(&operation["requestBody"])),
-        ("answer", schema_of(&operation["responses"]["200"])),
-        ("refusal", schema_of(&operation["responses"]["4XX"])),
-    ]
-    .iter()
-    .flat_map(|(part, schema)| {
+        in_schema(description, &format!("{route} parameters"), &parameters),
+        in_schema(description, &format!("{route} body"), schema_of(&operation["requestBody"])),
+        in_schema(description, &format!("{route} answer"), schema_of(&operation["responses"]["200"])),
         // Every route refuses in the same form.
-        in_schema(description, &if *part == "refusal" { (*part).to_owned() } else { format!("{route} {part}") }, schema)
-    })
-    .collect()
+        in_schema(description, "refusal", schema_of(&operation["responses"]["4XX"])),
+    ]
+    .concat()
 }
 
 fn resolved<'a>(description: &'a Value, part: &'a Value) -> &'a Value {
