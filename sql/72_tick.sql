@@ -110,7 +110,7 @@ BEGIN
         ORDER BY p.rank, due.place, due.id
     LOOP
         -- The key before the row: a digest needs all of its group's rows to be free.
-        -- One that another tick has is left to it for good, so that a key's jobs run in order.
+        -- One that another tick has is not tried again in this one, so that a key's jobs run in order.
         CONTINUE WHEN candidate.key = ANY (taken_keys);
         IF NOT @extschema@._bp_try_job_key(candidate.key) THEN
             taken_keys := taken_keys || candidate.key;
