@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bellpush_postgres::json;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
@@ -15,8 +15,8 @@ pub fn now() -> u64 {
 
 /// One claimed delivery, ready to send. It has no `Debug`, because it holds a token.
 pub struct Delivery {
-    pub id: String,
-    /// The id of the claim that leased it. `bp_report` needs it back, to tell a late report from a current one.
+    pub id: i64,
+    /// The id of the claim that leased it. A report must give it back, to tell a late report from a current one.
     pub claim: Arc<str>,
     /// When the claim was requested. That is before the lease began, so a deadline counted from here is never too late.
     pub claimed_at: Instant,
@@ -46,14 +46,12 @@ impl Delivery {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 pub struct Notification {
     pub id: String,
     pub title: Option<String>,
     pub body: Option<String>,
     pub url: Option<String>,
-    #[serde(deserialize_with = "json::object")]
     pub data: Map<String, Value>,
     pub priority: Priority,
     /// How many seconds it had left to live when it was claimed.
@@ -64,13 +62,23 @@ pub struct Notification {
     pub options: Options,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Priority {
     High,
     #[default]
     Normal,
     Low,
+}
+
+impl Priority {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "high" => Some(Self::High),
+            "normal" => Some(Self::Normal),
+            "low" => Some(Self::Low),
+            _ => None,
+        }
+    }
 }
 
 /// The options of `bp_notify` that change a request. SQL has checked their types.
@@ -141,7 +149,7 @@ impl Verdict {
         Self::NotTried,
     ];
 
-    /// The verdict's name in `bp_report` and in the metrics.
+    /// The verdict's name in SQL and in the metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Sent => "sent",
@@ -156,12 +164,6 @@ impl Verdict {
     }
 }
 
-impl Serialize for Verdict {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
 /// What an attempt says about the service as a whole, for its circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ServiceHealth {
@@ -171,27 +173,18 @@ pub enum ServiceHealth {
 }
 
 /// What came of one attempt. A provider has no other way to fail.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct Outcome {
-    #[serde(rename = "outcome")]
     pub verdict: Verdict,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message_id: Option<String>,
     /// How many seconds the service asks us to wait. For chat it applies to the whole webhook, even after a success.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<f64>,
     /// When the service found the token dead, in seconds since 1970.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_since: Option<f64>,
     /// The data that a call was made to fetch: a bridge's answer, or Expo's receipts.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Box<Value>>,
-    #[serde(skip)]
     pub health: ServiceHealth,
 }
 
@@ -255,20 +248,14 @@ pub fn redact(text: &str, secret: &str) -> String {
     text
 }
 
-/// An [`Outcome`] as `bp_report` takes it.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
+/// An [`Outcome`], with the delivery and the claim that it is about.
 pub struct Report {
-    pub delivery_id: String,
+    pub delivery_id: i64,
     pub claim: Arc<str>,
     /// See [`Provider::settings_fingerprint`](crate::providers::Provider::settings_fingerprint).
-    #[serde(rename = "credential")]
     pub settings_fingerprint: Arc<str>,
-    #[serde(flatten)]
     pub outcome: Outcome,
-    #[serde(skip)]
     pub provider: Arc<str>,
-    #[serde(skip)]
     pub host: String,
 }
 

@@ -2,24 +2,26 @@
 -- enforces that by running with its caller's own rights. deliveries_of is granted to the app's role, but is in the
 -- private schema, which the sender's role may use and the app's may not.
 
--- Calls bp_notify, and then bp_claim for each provider in the same transaction, so that no other sender gets the jobs
--- first. Returns [bp_notify's answer, [each claim's answer]]. The claims name no credential, so a device that is set
--- aside is tried too: whoever sends by hand wants the service's answer.
+-- Calls bp_notify, and then claim_jobs for each provider in the same transaction, so that no other sender gets the jobs
+-- first. The first row has bp_notify's answer as its summary, and the rows of each claim follow. The claims name no
+-- credential, so a device that is set aside is tried too: whoever sends by hand wants the service's answer.
 CREATE OR REPLACE FUNCTION notify_and_claim(
     user_id text, title text, body text, url text, data jsonb, type text, channels text[], priority text,
     ttl interval, collapse_key text, idempotency_key text, cancel_key text, options jsonb,
     providers text[], visibility_timeout interval, claim_options jsonb
-) RETURNS jsonb
+) RETURNS SETOF claimed_job
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
-    notified CONSTANT jsonb := @extschema@.bp_notify(
-        user_id, title, body, url, data, type, channels, priority, NULL, ttl,
-        collapse_key, idempotency_key, cancel_key, options);
+    first_row claimed_job;
 BEGIN
-    RETURN jsonb_build_array(notified, ARRAY(
-        SELECT @extschema@.bp_claim(p.key, 1, visibility_timeout,
-            claim_options || jsonb_build_object('notificationId', notified -> 'notificationId'))
-        FROM unnest(providers) p (key) WHERE notified ->> 'outcome' = 'delivered'));
+    first_row.summary := @extschema@.bp_notify(
+        user_id, title, body, url, data, type, channels, priority, NULL, ttl,
+        collapse_key, idempotency_key, cancel_key, options)::json;
+    RETURN NEXT first_row;
+    RETURN QUERY
+    SELECT claimed.* FROM unnest(providers) p (key), claim_jobs(p.key, 1, visibility_timeout,
+        claim_options || jsonb_build_object('notificationId', first_row.summary -> 'notificationId')) claimed
+    WHERE first_row.summary ->> 'outcome' = 'delivered';
 END
 $$;
 

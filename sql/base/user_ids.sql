@@ -1,13 +1,13 @@
 -- User ids. A caller may pass a text, a number or a uuid, and each is stored as text.
 
+CREATE OR REPLACE FUNCTION is_uuid(value text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN octet_length(value) = 36 AND value COLLATE "C" ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$';
+
 -- Puts a uuid in lower case, so that it is one user however it is printed: Swift and SQL Server print capitals.
 -- Any other id keeps its case.
 CREATE OR REPLACE FUNCTION normalized_user_id(id text) RETURNS text
-LANGUAGE sql IMMUTABLE RETURN CASE
-    WHEN octet_length(id) = 36 AND id COLLATE "C" ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'
-        THEN translate(id, 'ABCDEF', 'abcdef')
-    ELSE id
-END;
+LANGUAGE sql IMMUTABLE RETURN CASE WHEN is_uuid(id) THEN translate(id, 'ABCDEF', 'abcdef') ELSE id END;
 
 -- How the ids of a type are printed: as "text", as "padded" text or as a "number". NULL if the type cannot be an id.
 CREATE OR REPLACE FUNCTION user_id_form(of_type regtype) RETURNS text

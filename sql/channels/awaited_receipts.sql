@@ -48,7 +48,7 @@ BEGIN
     call.ttl := interval '15 min';
     call.data := '{}'::jsonb;
     call.options := jsonb_build_object('provider', state -> 'provider', 'receiptIds', awaited);
-    PERFORM create_deliveries(ARRAY[write_call_notification('receipt', call)], clock_timestamp());
+    PERFORM create_deliveries(ARRAY[write_call_notification('receipt', call)], '{}'::jsonb);
     RETURN true;
 END
 $$;

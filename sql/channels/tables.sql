@@ -48,7 +48,7 @@ CREATE INDEX tracked_by_message ON tracked_message (message_id);
 -- delivery and its job.
 CREATE TYPE reported_result AS (
     delivery_id   bigint,
-    claim         text,
+    claim         uuid,
     outcome       text,
     error         text,
     response      text,

@@ -1,4 +1,4 @@
--- bp_claim, which hands due delivery jobs to a sender. It picks and locks jobs, leases those that are ready, deals
+-- claim_jobs and bp_claim, which hand due delivery jobs to a sender. A claim picks and locks jobs, leases those that are ready, deals
 -- with the irregular ones (see irregular_jobs.sql), and then leases what is left of those.
 
 -- Checks bp_claim's options, and returns:
@@ -16,9 +16,10 @@ LANGUAGE plpgsql AS $$
 DECLARE
     checked jsonb := options;
 BEGIN
-    -- A busy sender passes only its credential and its cursor, so that case skips the full check.
-    IF (CASE WHEN options @? 'strict $ ? (@.cursor.type() == "array" && @.credential.type() == "string")'
-             THEN options - ARRAY['cursor', 'credential'] ELSE options END) <> '{}' THEN
+    -- A sender mostly passes only its credential and its cursor, so that case skips the full check.
+    IF (CASE WHEN jsonb_typeof(options -> 'credential') = 'string'
+                  AND coalesce(jsonb_typeof(options -> 'cursor'), 'array') = 'array'
+             THEN options - '{cursor, credential}'::text[] ELSE options END) <> '{}' THEN
         checked := checked_shape('options', options, '{
             "jobIds": "array", "notificationId": "string or number", "skipHosts": "array", "cursor": "array",
             "onlyUsers": "array", "credential": "string"}');
@@ -46,12 +47,13 @@ EXCEPTION WHEN data_exception THEN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION @extschema@.bp_claim(
-    provider text, max_jobs integer DEFAULT 10, visibility_timeout interval DEFAULT '5 min',
-    options jsonb DEFAULT NULL
-) RETURNS json
+-- Claims jobs, and returns a row for each and then one with the summary. The arguments are bp_claim's. Bellpush's own
+-- sender calls this, because it takes Postgres much less time to return rows than to build JSON.
+CREATE OR REPLACE FUNCTION claim_jobs(provider text, max_jobs integer, visibility_timeout interval, options jsonb)
+RETURNS SETOF claimed_job
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' SET extra_float_digits = 1 AS $$
+SET enable_bitmapscan = off SET enable_memoize = off SET plan_cache_mode = force_generic_plan
+SET lock_timeout = '500ms' SET extra_float_digits = 1 AS $$
 DECLARE
     max_bytes CONSTANT bigint := 4194304;
     claim CONSTANT uuid := gen_random_uuid();
@@ -64,12 +66,13 @@ DECLARE
     probing_unrefused text[] := '{}'::text[];  -- those whose probes go to recipients who have not been refused
     picked bigint[] := '{}'::bigint[];
     due_jobs record;
-    first_pass record;
-    second_pass record;
+    first_pass leased_jobs;
+    second_pass leased_jobs;
     sendable sendable_delivery[];
     dry_run_skips integer := 0;
-    jobs json := '[]'::json;
-    leased bigint := 0;
+    jobs claimed_job[] := '{}'::claimed_job[];
+    job claimed_job;
+    last_row claimed_job;
     probed text[];
     is_cut_short boolean;
     rate_limit_wait float8;  -- in seconds, or NULL if this claim may go ahead
@@ -132,8 +135,7 @@ BEGIN
     IF picked <> '{}' THEN
         first_pass := lease_ready_jobs(picked, claim, visibility_timeout, max_bytes,
             blocked, probing, asked.only_users, asked.credential, false);
-        jobs := first_pass.jobs;
-        leased := first_pass.leased;
+        jobs := coalesce(first_pass.jobs, jobs);
         probed := first_pass.probed;
         is_cut_short := first_pass.is_cut_short;
 
@@ -151,15 +153,14 @@ BEGIN
             IF channel = 'chat' THEN
                 sendable := pace_chat(sendable);
             END IF;
-            second_pass := lease_ready_jobs(ARRAY(SELECT DISTINCT s.job_id FROM unnest(sendable) s),
-                claim, visibility_timeout, max_bytes - first_pass.bytes,
+            second_pass := lease_ready_jobs(
+                ARRAY(SELECT p.id FROM unnest(picked) WITH ORDINALITY p (id, position)
+                      WHERE p.id IN (SELECT s.job_id FROM unnest(sendable) s) ORDER BY p.position),
+                claim, visibility_timeout, max_bytes,
                 blocked, probing, asked.only_users, asked.credential, true);
             is_cut_short := is_cut_short OR second_pass.is_cut_short OR second_pass.irregular IS NOT NULL;
-            IF second_pass.leased > 0 THEN
-                jobs := to_json(ARRAY(
-                    SELECT job FROM unnest(ARRAY[first_pass.jobs, second_pass.jobs]) pass, json_array_elements(pass) job
-                    ORDER BY array_position(picked, (job ->> 'id')::bigint)));
-                leased := leased + second_pass.leased;
+            IF second_pass.jobs IS NOT NULL THEN
+                jobs := ARRAY(SELECT j FROM unnest(jobs || second_pass.jobs) j ORDER BY array_position(picked, j.id));
                 probed := probed || second_pass.probed;
             END IF;
         END IF;
@@ -168,9 +169,8 @@ BEGIN
         IF is_cut_short THEN
             next_cursor := asked.cursor_positions;
         END IF;
-        IF provider_state.rate_limit IS NOT NULL AND leased > 0 THEN
-            PERFORM spend_rate_limit(provider,
-                (SELECT sum(json_array_length(job -> 'deliveries')) FROM json_array_elements(jobs) job));
+        IF provider_state.rate_limit IS NOT NULL AND cardinality(jobs) > 0 THEN
+            PERFORM spend_rate_limit(provider, (SELECT sum(cardinality(j.delivery_ids)) FROM unnest(jobs) j));
         END IF;
         IF probed IS NOT NULL THEN
             PERFORM count_probes(provider, probed, probing_unrefused);
@@ -180,15 +180,48 @@ BEGIN
         END IF;
     END IF;
 
-    RETURN json_build_object(
+    FOREACH job IN ARRAY jobs LOOP
+        RETURN NEXT job;
+    END LOOP;
+    last_row.summary := json_build_object(
         'claim', claim,
-        'jobs', jobs,
-        'more', cardinality(picked) = max_jobs OR leased < cardinality(picked),
+        'more', cardinality(picked) = max_jobs OR cardinality(jobs) < cardinality(picked),
         'retryAfter', rate_limit_wait,
         'nextDueIn', CASE WHEN channel = 'chat' THEN seconds_to_next_chat_send(provider) END,
         'held', provider_state.blocked_queues <> '{}',
         'skipped', dry_run_skips,
         'cursor', next_cursor);
+    RETURN NEXT last_row;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @extschema@.bp_claim(
+    provider text, max_jobs integer DEFAULT 10, visibility_timeout interval DEFAULT '5 min',
+    options jsonb DEFAULT NULL
+) RETURNS json
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET jit = off SET extra_float_digits = 1 AS $$
+DECLARE
+    jobs json;
+    summary json;
+BEGIN
+    SELECT coalesce(json_agg(job) FILTER (WHERE c.summary IS NULL), '[]'), min(c.summary::text)::json
+    INTO jobs, summary
+    FROM claim_jobs(provider, max_jobs, visibility_timeout, options) c,
+    LATERAL (
+        SELECT c.notification_id::text AS id, c.type, c.title, c.body, c.url, c.data, c.priority,
+               c.collapse_key AS "collapseKey", c.ttl, c.age, c.options
+    ) notification,
+    LATERAL (
+        SELECT c.id::text, c.attempt, notification, (
+            SELECT json_agg(delivery) FROM (
+                SELECT unnest(c.delivery_ids)::text AS id, unnest(c.device_ids)::text AS "deviceId",
+                       unnest(c.hosts) AS host, unnest(c.tokens) AS token
+            ) delivery
+        ) AS deliveries
+    ) job;
+    RETURN (
+        SELECT json_object_agg(member.key, member.value)
+        FROM (SELECT * FROM json_each(summary) UNION ALL SELECT 'jobs', jobs) member);
 END
 $$;
 

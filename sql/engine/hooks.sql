@@ -17,51 +17,34 @@ BEGIN
 END
 $$;
 
--- These deliveries have just been created. Adds the inbox items, and queues events for the deliveries that were
--- settled as they were created.
-CREATE OR REPLACE FUNCTION hook_deliveries_created(deliveries delivery_summary[], moment timestamptz) RETURNS void
+-- These deliveries have just been created, and some were settled at once. Adds their inbox items, and queues their
+-- events.
+CREATE OR REPLACE FUNCTION hook_deliveries_created(deliveries delivery_summary[]) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    has_inbox_items boolean;
-    has_webhooks boolean;
 BEGIN
-    SELECT EXISTS (SELECT FROM unnest(deliveries) d WHERE d.channel = 'inApp'), EXISTS (SELECT FROM bp_webhook)
-    INTO has_inbox_items, has_webhooks;
-    IF has_inbox_items THEN
-        PERFORM add_inbox_items(deliveries, moment);
-    END IF;
-    IF has_webhooks THEN
-        PERFORM emit_delivery_events(deliveries);
-    END IF;
+    PERFORM add_inbox_items(deliveries), CASE WHEN EXISTS (SELECT FROM bp_webhook) THEN emit_delivery_events(deliveries) END;
 END
 $$;
 
--- These deliveries have just been settled. Queues what follows: events for webhooks, a run's next step, and the wait
--- for receipts. It does none of that work itself, so whoever settles a delivery never waits for a run.
-CREATE OR REPLACE FUNCTION hook_deliveries_settled(ended delivery_summary[]) RETURNS void
-LANGUAGE plpgsql STRICT AS $$
-DECLARE
-    has_webhooks boolean;
-    run_ids bigint[];
-    ids_with_receipts bigint[];
+-- These deliveries of one channel and provider have just been settled, and `run_ids` are the runs that any belong to.
+-- Queues what follows: events for webhooks, a run's next step, and the wait for receipts. It does none of that work
+-- itself, so whoever settles a delivery never waits for a run.
+CREATE OR REPLACE FUNCTION hook_deliveries_settled(channel text, provider text, delivery_ids bigint[], run_ids bigint[])
+RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT EXISTS (SELECT FROM bp_webhook),
-           array_agg(d.run_id) FILTER (WHERE d.run_id IS NOT NULL),
-           array_agg(d.id) FILTER (
-               WHERE d.channel IN ('email', 'sms')
-                  OR d.channel = 'push' AND split_part(d.provider, ':', 1) = ANY (ARRAY(
-                      SELECT k.name FROM provider_kind k WHERE k.has_polled_receipts)))
-    INTO has_webhooks, run_ids, ids_with_receipts
-    FROM unnest(ended) d;
-
-    IF has_webhooks THEN
-        PERFORM emit_delivery_events(ended);
+    IF EXISTS (SELECT FROM bp_webhook) THEN
+        PERFORM emit_delivery_events(ARRAY(
+            SELECT (d.id, n.id, n.run_id, d.device_id, d.job_id, d.created_at, d.attempts, n.user_id, n.type, d.channel,
+                    d.provider, d.host, d.status, d.error, d.address, d.response, d.message_id)::delivery_summary
+            FROM bp_delivery d JOIN bp_notification n ON n.id = ANY (ARRAY[d.notification_id])
+            WHERE d.id = ANY (delivery_ids)));
     END IF;
     IF run_ids IS NOT NULL THEN
         PERFORM wake_runs(run_ids, NULL, clock_timestamp());
     END IF;
-    IF ids_with_receipts IS NOT NULL THEN
-        PERFORM track_for_receipts(ids_with_receipts);
+    IF channel IN ('email', 'sms') OR channel = 'push' AND (provider_kind_of(provider)).has_polled_receipts THEN
+        PERFORM track_for_receipts(delivery_ids);
     END IF;
 END
 $$;

@@ -1,24 +1,32 @@
 -- The kinds of tick job, and what each does. A new kind gets a line in run_tick_job.
 
--- The job "digest". One digest may have gathered both messages of a type and runs of a workflow, and each part is
--- closed by the feature that it belongs to.
-CREATE OR REPLACE FUNCTION close_digest(job bp_job) RETURNS void
+-- Runs a set of jobs "digest", and returns the ids of those that are finished. One digest may have gathered both
+-- messages of a type and runs of a workflow, and each part is closed by the feature that it belongs to.
+CREATE OR REPLACE FUNCTION close_digests(jobs bp_job[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    part record;
+    collected CONSTANT record := collect_digest_events(jobs);
+    batch record;
+    part closing_digest;
 BEGIN
-    FOR part IN SELECT p.kind, p.event_ids FROM collect_digest_events(job) p LOOP
-        IF part.kind = 'run' THEN
-            PERFORM close_digest_of_runs(part.event_ids, job.run_at);
+    FOR batch IN
+        SELECT p.kind, p.type, array_agg(p ORDER BY p.waiting_since) AS parts
+        FROM unnest(collected.parts) p GROUP BY p.kind, p.type ORDER BY min(p.waiting_since)
+    LOOP
+        IF batch.kind = 'run' THEN
+            FOREACH part IN ARRAY batch.parts LOOP
+                PERFORM close_digest_of_runs(part.event_ids, part.due_at);
+            END LOOP;
         ELSE
-            PERFORM send_digest(part.event_ids, job.run_at);
+            PERFORM send_digests(batch.parts, type_definition(batch.type));
         END IF;
     END LOOP;
+    RETURN collected.finished_ids;
 END
 $$;
 
--- Does the work of one tick job. If that leaves a next state, the job is due again with that state after the pause.
--- Otherwise this returns true: the job is finished, and the caller must delete it.
+-- Does the work of one tick job, of a kind that runs alone. If that leaves a next state, the job is due again with that
+-- state after the pause. Otherwise this returns true: the job is finished, and the caller must delete it.
 CREATE OR REPLACE FUNCTION run_tick_job(job bp_job) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,12 +35,9 @@ DECLARE
     pause interval := interval '0';
 BEGIN
     CASE job.kind
-        WHEN 'send' THEN PERFORM send_scheduled(job);
-        WHEN 'digest' THEN PERFORM close_digest(job);
         WHEN 'broadcast' THEN
             pause := fan_out_chunk(job);
             next_state := CASE WHEN pause IS NOT NULL THEN job.state END;
-        WHEN 'start', 'step' THEN PERFORM advance_run(job);
         WHEN 'event' THEN PERFORM run_event_job(job.state);
         WHEN 'receipt' THEN
             next_state := run_receipt_job(job.state);
@@ -64,10 +69,11 @@ BEGIN
 END
 $$;
 
--- How many jobs of a kind bp_tick may run as one set, in one subtransaction. Allow more than one only if every job
--- of the kind is short, and none deletes another of that kind.
+-- How many jobs of a kind bp_tick may run as one set. These are the kinds of which a campaign makes a job for each user.
+-- A set shares the cost of starting each statement, and is small enough to be short even if all its content is large.
 CREATE OR REPLACE FUNCTION max_jobs_in_set(kind text) RETURNS integer
-LANGUAGE sql IMMUTABLE RETURN CASE kind WHEN 'send' THEN 10 ELSE 1 END;
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN kind IN ('send', 'digest') THEN 100 WHEN kind IN ('start', 'step') THEN 50 ELSE 1 END;
 
 -- For a kind whose state has a list of independent items, the key of that list. Such a job is halved if it fails, so
 -- that one item does not hold up the others.
@@ -77,18 +83,16 @@ RETURN CASE kind
     WHEN 'event' THEN 'payloads' WHEN 'receipt' THEN 'receipts' WHEN 'release' THEN 'contentIds' WHEN 'clear' THEN 'jobIds'
 END;
 
--- Runs a set of jobs of one kind, in the order given, and returns the ids of those that are finished.
+-- Runs a set of jobs of one kind, which are given oldest first, and returns the ids of those that are finished.
 CREATE OR REPLACE FUNCTION run_tick_jobs(jobs bp_job[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
-DECLARE
-    job bp_job;
-    finished_ids bigint[];
 BEGIN
-    FOREACH job IN ARRAY jobs LOOP
-        IF run_tick_job(job) THEN
-            finished_ids := finished_ids || job.id;
-        END IF;
-    END LOOP;
-    RETURN finished_ids;
+    CASE (jobs[1]).kind
+        WHEN 'send' THEN PERFORM send_scheduled(jobs);
+        WHEN 'digest' THEN RETURN close_digests(jobs);
+        WHEN 'start', 'step' THEN PERFORM advance_runs(jobs);
+        ELSE RETURN CASE WHEN run_tick_job(jobs[1]) THEN ARRAY[(jobs[1]).id] END;
+    END CASE;
+    RETURN ARRAY(SELECT j.id FROM unnest(jobs) j);
 END
 $$;

@@ -1,4 +1,4 @@
--- bp_report, which records a sender's results and decides what follows from them.
+-- record_results, which records a sender's results and decides what follows from them.
 
 -- Records what follows from the results other than "sent", apart from settling their deliveries. It disables dead
 -- devices and webhooks, logs failed attempts, notes on each job which deliveries stay queued, and starts holds.
@@ -46,16 +46,17 @@ END
 $$;
 
 -- Passes on the replies to calls. A bridge's body is stored as text for its run, and Expo's receipts are queued.
-CREATE OR REPLACE FUNCTION record_call_replies(results jsonb, admitted reported_result[]) RETURNS void
+CREATE OR REPLACE FUNCTION record_call_replies(delivery_ids bigint[], replies text[], admitted reported_result[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     answered record;
 BEGIN
     FOR answered IN
-        SELECT d.notification_id, d.channel, d.provider, r.credential, e.result -> 'reply' AS reply
-        FROM jsonb_array_elements(results) e (result)
-        JOIN unnest(admitted) r ON r.delivery_id::text = e.result ->> 'deliveryId' AND r.outcome = 'sent'
+        SELECT d.notification_id, d.channel, d.provider, r.credential, given.reply::jsonb
+        FROM unnest(delivery_ids, replies) given (delivery_id, reply)
+        JOIN unnest(admitted) r ON r.delivery_id = given.delivery_id AND r.outcome = 'sent'
         JOIN bp_delivery d ON d.id = ANY (ARRAY[r.delivery_id])
+        WHERE given.reply IS NOT NULL
     LOOP
         IF answered.channel = 'bridge' AND jsonb_typeof(answered.reply) = 'string' THEN
             INSERT INTO bridge_reply (call_id, body) VALUES (answered.notification_id, answered.reply #>> '{}')
@@ -116,46 +117,48 @@ BEGIN
         FROM bp_delivery d WHERE d.id = ANY (j.delivery_ids) AND d.job_id = j.id
     ) remaining
     -- A late report must not change a job that another claim has leased since.
-    WHERE j.claim IS NULL OR j.claim::text = ANY (reporting.claims);
+    WHERE j.claim IS NULL OR j.claim = ANY (reporting.claims);
 
     PERFORM delete_jobs(finished);
     PERFORM reschedule_job(u.id) FROM unnest(unfinished) u (id);
 END
 $$;
 
+-- Records results, and returns the ids of the deliveries to report again. Each array has an element for each result, as
+-- bp_report has checked them. `replies` are JSON texts. Bellpush's own sender calls this, because it takes Postgres much
+-- less time to read arrays than JSON.
+--
 -- The lock timeout is below Postgres's default deadlock timeout. So if a report is ever part of a deadlock, it is the
 -- report that fails, and the application's transaction survives.
-CREATE OR REPLACE FUNCTION @extschema@.bp_report(results jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION record_results(
+    delivery_ids bigint[], claims uuid[], credentials text[], outcomes text[], errors text[], responses text[],
+    message_ids text[], retry_afters float8[], dead_sinces float8[], replies text[]
+) RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET enable_bitmapscan = off SET enable_memoize = off SET plan_cache_mode = force_generic_plan
 SET lock_timeout = '500ms' AS $$
 DECLARE
-    has_failures CONSTANT boolean := results @? 'strict $[*] ? (@.outcome != "sent")';
-    parsed record;
+    has_failures CONSTANT boolean := 'sent' <> ANY (outcomes);
     admitted reported_result[];
-    again jsonb;
+    again bigint[];
     settlements settlement[];
     finished bigint[];
     other_results reported_result[];
 BEGIN
-    IF jsonb_typeof(results) IS DISTINCT FROM 'array' THEN
-        PERFORM raise_error('invalid', 'results', 'results must be a JSON array',
-            'Pass [{"deliveryId": "...", "claim": "...", "outcome": "sent"}, ...].');
-    END IF;
     PERFORM wait_for_upgrade();
-    parsed := parse_results(results);
-    SELECT a.admitted, a.again INTO admitted, again FROM lock_results(parsed.usable) a;
+    SELECT a.admitted, a.again INTO admitted, again
+    FROM lock_results(
+        delivery_ids, claims, credentials, outcomes, errors, responses, message_ids, retry_afters, dead_sinces) a;
 
     PERFORM record_successes(admitted);
     PERFORM record_token_results(admitted);
-    IF results @? 'lax $[*].retryAfter' THEN
+    IF 0 < ANY (retry_afters) THEN
         PERFORM record_chat_waits(admitted);
     END IF;
-    IF results @? 'lax $[*].reply' THEN
-        PERFORM record_call_replies(results, admitted);
+    IF '' <> ANY (replies) THEN
+        PERFORM record_call_replies(delivery_ids, replies, admitted);
     END IF;
-    IF admitted IS NOT NULL
-       AND results @? 'lax $[*] ? (@.outcome == "ambiguous" || @.outcome == "credential_fault")' THEN
+    IF admitted IS NOT NULL AND outcomes && '{ambiguous, credential_fault}' THEN
         admitted := classify_refusals(admitted);
     END IF;
     IF has_failures THEN
@@ -177,11 +180,6 @@ BEGIN
     IF has_failures THEN
         PERFORM fail_over(admitted);
     END IF;
-
-    RETURN jsonb_build_object('again', again, 'invalid', parsed.invalid);
+    RETURN coalesce(again, '{}');
 END
 $$;
-
-COMMENT ON FUNCTION @extschema@.bp_report IS
-    'For senders: records an array of {deliveryId, claim, outcome, ...}. Returns {again, invalid}: '
-    'the deliveries to report again because their rows were locked, and the results that it could not read.';

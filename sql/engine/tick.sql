@@ -12,51 +12,47 @@ CREATE OR REPLACE FUNCTION run_tick_queue(
 LANGUAGE plpgsql AS $$
 DECLARE
     max_candidates CONSTANT integer := CASE WHEN passes_locked THEN 50 ELSE 200 END;
-    candidate record;
-    candidates integer := 0;
+    ids bigint[];
+    keys text[];
+    set_size integer;
     keys_of_other_ticks text[] := '{}'::text[];
     has_met_locked_job boolean := false;
-    job bp_job;
+    set_ids bigint[];
     job_set bp_job[];
 BEGIN
     SELECT 0, 0, false, false INTO jobs, sets, has_jobs_left, has_timed_out;
-    FOR candidate IN
-        SELECT due.id, due.key, due.chunk_share
-        FROM due_tick_jobs(queue_priority, queue_kind, moment, max_candidates, passes_locked) due
-    LOOP
-        candidates := candidates + 1;
-        -- A job that has a chunk_share has been slow, so it gets a set to itself.
-        IF cardinality(job_set) >= max_jobs_in_set(queue_kind)
-            OR job_set IS NOT NULL AND coalesce(candidate.chunk_share, (job_set[1]).chunk_share) IS NOT NULL
-        THEN
-            has_timed_out := NOT try_tick_jobs(job_set);
-            sets := sets + 1;
-            job_set := NULL;
-            has_jobs_left := has_timed_out OR sets >= max_sets OR clock_timestamp() > deadline;
-            EXIT WHEN has_jobs_left;
-        END IF;
+    -- A job that has a chunk_share has been slow, so it must have a set to itself.
+    SELECT coalesce(array_agg(due.id), '{}'), array_agg(due.key),
+           CASE WHEN count(due.chunk_share) > 0 THEN 1 ELSE max_jobs_in_set(queue_kind) END
+    INTO ids, keys, set_size
+    FROM due_tick_jobs(queue_priority, queue_kind, moment, max_candidates, passes_locked) due;
+
+    FOR set_start IN 1..cardinality(ids) BY set_size LOOP
+        has_jobs_left := sets > 0 AND (has_timed_out OR sets >= max_sets OR clock_timestamp() > deadline);
+        EXIT WHEN has_jobs_left;
 
         -- The key is locked before the row, because a digest needs every row with its key to be unlocked.
         -- A key that another tick has locked is not tried again in this turn, so that a key's jobs run in order.
-        CONTINUE WHEN candidate.key = ANY (keys_of_other_ticks);
-        IF NOT try_lock_job_key(candidate.key) THEN
-            keys_of_other_ticks := keys_of_other_ticks || candidate.key;
-            CONTINUE;
-        END IF;
-        job := lock_tick_job(candidate.id, moment);
-        IF job.id IS NULL THEN
-            has_met_locked_job := true;
-        ELSE
-            job_set := job_set || job;
-            jobs := jobs + 1;
-        END IF;
-    END LOOP;
-    IF job_set IS NOT NULL THEN
-        has_timed_out := NOT try_tick_jobs(job_set);
-        sets := sets + 1;
-    END IF;
+        set_ids := '{}'::bigint[];
+        FOR candidate IN set_start..least(set_start + set_size - 1, cardinality(ids)) LOOP
+            CONTINUE WHEN keys[candidate] = ANY (keys_of_other_ticks);
+            IF try_lock_job_key(keys[candidate]) THEN
+                set_ids := set_ids || ids[candidate];
+            ELSE
+                keys_of_other_ticks := keys_of_other_ticks || keys[candidate];
+            END IF;
+        END LOOP;
+        CONTINUE WHEN set_ids = '{}';
+        job_set := lock_tick_jobs(set_ids, moment);
+        has_met_locked_job := has_met_locked_job OR cardinality(job_set) < cardinality(set_ids);
+        CONTINUE WHEN cardinality(job_set) = 0;
 
-    IF candidates < max_candidates THEN
+        has_timed_out := NOT try_tick_jobs(job_set);
+        jobs := jobs + cardinality(job_set);
+        sets := sets + 1;
+    END LOOP;
+
+    IF cardinality(ids) < max_candidates THEN
         RETURN;
     ELSIF jobs > 0 THEN
         has_jobs_left := true;

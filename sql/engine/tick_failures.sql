@@ -29,13 +29,14 @@ BEGIN
 END
 $$;
 
--- Runs a set of jobs of one kind in one subtransaction. If that raises an error it is undone, and each job is tried
--- alone. Returns false if the statement_timeout has passed, and the tick must therefore end.
+-- Runs a set of jobs of one kind in one subtransaction. If that raises an error it is undone, and each half is
+-- tried by itself. Returns false if the statement_timeout has passed, and the tick must therefore end.
 CREATE OR REPLACE FUNCTION try_tick_jobs(jobs bp_job[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     started_at CONSTANT timestamptz := clock_timestamp();
-    job bp_job := jobs[1];
+    job CONSTANT bp_job := jobs[1];
+    half CONSTANT integer := cardinality(jobs) / 2;
     finished_ids bigint[];
 BEGIN
     BEGIN
@@ -51,11 +52,7 @@ BEGIN
         WHEN OTHERS THEN
             PERFORM stop_waiting_for_locks() WHERE is_lock_error(SQLSTATE);
             IF cardinality(jobs) > 1 THEN
-                FOREACH job IN ARRAY jobs LOOP
-                    IF NOT try_tick_jobs(ARRAY[job]) THEN
-                        RETURN false;
-                    END IF;
-                END LOOP;
+                RETURN CASE WHEN try_tick_jobs(jobs[:half]) THEN try_tick_jobs(jobs[half + 1:]) ELSE false END;
             ELSIF halve_tick_job(job, list_in_state(job.kind)) THEN
                 NULL;  -- The next ticks try the halves, and so go on until the item at fault has a job to itself.
             ELSIF is_lock_error(SQLSTATE) THEN

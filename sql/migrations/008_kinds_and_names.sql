@@ -36,8 +36,6 @@ CREATE TYPE new_delivery_job AS (
 );
 CREATE TYPE new_tick_job AS (kind text, key text, notification_id bigint, priority smallint, run_at timestamptz, state jsonb);
 CREATE TYPE delivery_route AS (status text, error text, provider text, host text);
-CREATE TYPE in_app_delivery AS (notification_id bigint, delivery_id bigint, user_id text, type text);
-CREATE TYPE settled_delivery AS (id bigint, channel text, provider text, run_id bigint);
 
 -- The tables' comments were for users, and are now on the views.
 DECLARE

@@ -31,16 +31,3 @@ ALTER TABLE bp_notification ADD COLUMN is_past_canceling boolean;
 DROP INDEX notification_by_cancel_key;
 CREATE INDEX notification_by_cancel_key ON bp_notification (cancel_key, is_past_canceling, user_id COLLATE "C")
     WHERE cancel_key IS NOT NULL;
-
--- What a call passes on of the rows that it writes
-
-DROP TYPE in_app_delivery, settled_delivery;
-CREATE TYPE notification_summary AS (
-    id bigint, user_id text, type text, run_id bigint, channels text[], priority text, ttl interval, bytes integer,
-    options jsonb, retry_policy jsonb
-);
-CREATE TYPE delivery_summary AS (
-    id bigint, notification_id bigint, user_id text, type text, run_id bigint,
-    channel text, provider text, device_id bigint, status text, error text,
-    attempts integer, address text, response text, message_id text
-);

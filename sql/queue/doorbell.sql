@@ -22,13 +22,16 @@ BEGIN
 END
 $$;
 
--- The trigger is deferred, so that a long transaction gets the advisory lock only as it commits.
+-- The triggers are deferred, so that a long transaction gets the advisory lock only as it commits. New jobs have a
+-- trigger to themselves because they need no WHEN, which Postgres would parse anew for each statement.
 DO $$
 BEGIN
     IF NOT EXISTS (
-        SELECT FROM pg_trigger t WHERE t.tgrelid = 'bp_job'::regclass AND t.tgname = 'ring_doorbell'
+        SELECT FROM pg_trigger t WHERE t.tgrelid = 'bp_job'::regclass AND t.tgname = 'ring_for_new_job'
     ) THEN
-        CREATE CONSTRAINT TRIGGER ring_doorbell AFTER INSERT OR UPDATE OF run_at ON bp_job
+        CREATE CONSTRAINT TRIGGER ring_for_new_job AFTER INSERT ON bp_job
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION ring_doorbell();
+        CREATE CONSTRAINT TRIGGER ring_for_moved_job AFTER UPDATE OF run_at ON bp_job
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
         WHEN (NEW.status = 'pending' AND (NEW.claim IS NULL OR NEW.run_at <= clock_timestamp()))
         EXECUTE FUNCTION ring_doorbell();

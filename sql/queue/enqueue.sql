@@ -6,6 +6,9 @@ CREATE OR REPLACE FUNCTION priority_rank(priority text) RETURNS smallint
 LANGUAGE sql IMMUTABLE
 RETURN (CASE priority WHEN 'high' THEN 0 WHEN 'normal' THEN 1 WHEN 'low' THEN 2 END)::smallint;
 
+CREATE OR REPLACE FUNCTION priority_name(rank smallint) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN (ARRAY['high', 'normal', 'low'])[rank + 1];
+
 -- Reserves a delivery job's id before the job is inserted, so that its deliveries can be inserted with that id.
 CREATE OR REPLACE FUNCTION next_job_id() RETURNS bigint
 LANGUAGE sql RETURN nextval('job_id_seq');

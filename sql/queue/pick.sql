@@ -53,17 +53,12 @@ DECLARE
     -- The cursor never passes this point, so that it does not skip jobs that are written but not yet committed.
     -- One that commits later still is found when the sender drops its cursor, as it does every so often.
     latest_cursor CONSTANT timestamptz := moment - interval '200 ms';
-    last_priority smallint;
-    last_position timestamptz;
+    last_job record;
 BEGIN
-    -- The jobs, and the priority and queue position of the last of them.
-    SELECT coalesce(array_agg(due.id), '{}'), max(due.priority),
-           (array_agg(CASE WHEN due.name = '' THEN due.queue_position END))[count(*)]
-    INTO picked, last_priority, last_position
-    FROM (
-        SELECT oldest.id, oldest.queue_position, q.name, q.priority
-        FROM unnest(names, priorities) q (name, priority), LATERAL (
-            SELECT j.id, j.queue_position FROM bp_job j
+    picked := ARRAY(
+        SELECT oldest.id
+        FROM (SELECT unnest(names) AS name, unnest(priorities) AS priority) q, LATERAL (
+            SELECT j.id FROM bp_job j
             WHERE j.status = 'pending' AND j.provider = provider_key AND j.queue = q.name AND j.priority = q.priority
               AND j.queue_position
                   BETWEEN CASE WHEN q.name = '' THEN cursor_positions[q.priority + 1] ELSE '-infinity' END AND moment
@@ -72,8 +67,7 @@ BEGIN
             FOR UPDATE SKIP LOCKED
         ) oldest
         WHERE q.name <> ALL (blocked)
-        LIMIT max_jobs
-    ) due;
+        LIMIT max_jobs);
 
     -- The cursor stays where it is if the main queue was not read. It moves to the end of each priority that was
     -- read to its end, and to the last job picked in the priority at which max_jobs was reached.
@@ -82,9 +76,11 @@ BEGIN
     ELSIF cardinality(picked) < max_jobs THEN
         cursor_positions := ARRAY[latest_cursor, latest_cursor, latest_cursor];
     ELSE
-        cursor_positions := array_fill(latest_cursor, ARRAY[last_priority::integer])
-            || least(coalesce(last_position, cursor_positions[last_priority + 1]), latest_cursor)
-            || cursor_positions[last_priority + 2:];
+        SELECT j.priority, CASE WHEN j.queue = '' THEN j.queue_position END AS position INTO last_job
+        FROM bp_job j WHERE j.id = picked[max_jobs];
+        cursor_positions := array_fill(latest_cursor, ARRAY[last_job.priority::integer])
+            || least(coalesce(last_job.position, cursor_positions[last_job.priority + 1]), latest_cursor)
+            || cursor_positions[last_job.priority + 2:];
     END IF;
 END
 $$;
@@ -124,6 +120,6 @@ BEGIN
         SELECT j.id FROM bp_job j
         WHERE j.id = ANY (job_ids) AND j.provider = provider_key AND j.died_at IS NULL
           AND j.run_at <= clock_timestamp() AND (j.queue <> ALL (blocked) OR j.queue = ANY (probing))
-        LIMIT max_jobs FOR UPDATE SKIP LOCKED);
+        ORDER BY j.priority, j.queue_position + interval '0', j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
 END
 $$;

@@ -10,7 +10,7 @@ CREATE TABLE bp_job (
     kind            text NOT NULL,  -- "deliver", or the kind of a tick job
     provider        text,  -- NULL for a tick job
     notification_id bigint,
-    status          text NOT NULL DEFAULT 'pending',
+    status          text NOT NULL DEFAULT 'pending',  -- "dead" exactly when died_at is set
     priority        smallint NOT NULL,  -- 0 is high, 1 normal, 2 low
     run_at          timestamptz NOT NULL,  -- when it is due; while it is claimed, when the lease ends
     attempts        integer NOT NULL DEFAULT 0,
@@ -38,9 +38,7 @@ CREATE TABLE bp_job (
     -- Only a tick job uses these columns.
     key             text,  -- jobs that share a key are run by one tick at a time
     state           jsonb,  -- its arguments, and how far it has got
-    chunk_share     real,  -- the share of a full chunk that it may take next; NULL for all of it
-
-    CONSTRAINT pending_or_dead CHECK (status = CASE WHEN died_at IS NULL THEN 'pending' ELSE 'dead' END)
+    chunk_share     real  -- the share of a full chunk that it may take next; NULL for all of it
 ) WITH (
     fillfactor = 42,  -- leaves room in the same page for the row version that a claim writes
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 0,

@@ -46,14 +46,16 @@ BEGIN
 END
 $$;
 
--- Locks a job and returns it. Returns NULL if another transaction has locked it, or if it is no longer due.
-CREATE OR REPLACE FUNCTION lock_tick_job(job_id bigint, moment timestamptz) RETURNS bp_job
+-- Locks jobs and returns them, in the order given. It leaves out any that another transaction has locked, or that is no
+-- longer due.
+CREATE OR REPLACE FUNCTION lock_tick_jobs(job_ids bigint[], moment timestamptz) RETURNS bp_job[]
 LANGUAGE plpgsql AS $$
-DECLARE
-    job bp_job;
 BEGIN
-    SELECT j.* INTO job FROM bp_job j WHERE j.id = job_id FOR UPDATE SKIP LOCKED;
-    RETURN CASE WHEN job.status = 'pending' AND job.run_at <= moment THEN job END;
+    RETURN ARRAY(
+        SELECT locked.job FROM unnest(job_ids) wanted (id), LATERAL (
+            SELECT j AS job, j.status, j.run_at FROM bp_job j WHERE j.id = wanted.id OFFSET 0 FOR UPDATE SKIP LOCKED
+        ) locked
+        WHERE locked.status = 'pending' AND locked.run_at <= moment);
 END
 $$;
 

@@ -10,13 +10,20 @@ CREATE OR REPLACE FUNCTION checked_channels(argument text, given text[]) RETURNS
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
     known CONSTANT text[] := all_channels();
+    channel text;
+    checked text[];
 BEGIN
     IF cardinality(given) NOT BETWEEN 1 AND cardinality(known) OR NOT given <@ known THEN
         PERFORM check_count(argument, cardinality(given));
         PERFORM check_present(argument, given <> '{}');
         PERFORM check_choice(argument, c.name, known) FROM unnest(given) c (name);
     END IF;
-    RETURN ARRAY(SELECT c FROM unnest(known) c WHERE c = ANY (given));
+    FOREACH channel IN ARRAY known LOOP
+        IF channel = ANY (given) THEN
+            checked := checked || channel;
+        END IF;
+    END LOOP;
+    RETURN checked;
 END
 $$;
 

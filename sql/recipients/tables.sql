@@ -26,7 +26,8 @@ CREATE TABLE bp_device (
     refused_credential text,
     CONSTRAINT disabled_has_reason CHECK ((disabled_at IS NULL) = (disabled_reason IS NULL))
 );
-CREATE INDEX device_by_user ON bp_device (user_id);
+-- It gives a user's devices in order. With "id + 0" a query cannot be tempted to take that order from the primary key.
+CREATE INDEX device_by_user ON bp_device (user_id, (id + 0));
 CREATE INDEX device_set_aside ON bp_device (id) WHERE refused_at IS NOT NULL;
 
 CREATE TABLE user_profile (

@@ -1,26 +1,26 @@
 -- Rendering a type's content into the text that one user reads.
 
--- Returns a type's templates in a user's language, and the context: the values that their placeholders may
--- refer to. Each field comes from the most exact locale that has it: for "pt-BR" from "pt-br", then "pt", then
--- "default".
-CREATE OR REPLACE FUNCTION localised_templates(
-    content jsonb, owner_id text, data jsonb, OUT templates jsonb, OUT context jsonb
-)
+-- Returns the templates of some content in the language of a profile, which may be NULL. Each field comes from the most
+-- exact locale that has it: for "pt-BR" from "pt-br", then "pt", then "default".
+CREATE OR REPLACE FUNCTION localised_templates(content jsonb, profile jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    profile CONSTANT jsonb := coalesce((SELECT u.profile FROM user_profile u WHERE u.user_id = owner_id), '{}');
-    locale CONSTANT text := lower(profile ->> 'locale' COLLATE "C");
-    matching_locale text;
+    templates jsonb := coalesce(content -> 'default', '{}');
+    locale text;
 BEGIN
-    templates := coalesce(content -> 'default', '{}');
-    IF locale IS NOT NULL AND content - 'default' <> '{}' THEN
-        FOREACH matching_locale IN ARRAY matching_locales(content, locale) LOOP
-            templates := templates || coalesce(content -> matching_locale, '{}');
+    IF profile ? 'locale' AND content - 'default' <> '{}' THEN
+        FOREACH locale IN ARRAY matching_locales(content, lower(profile ->> 'locale' COLLATE "C")) LOOP
+            templates := templates || coalesce(content -> locale, '{}');
         END LOOP;
     END IF;
-    context := jsonb_build_object('data', data, 'user', profile || jsonb_build_object('id', owner_id));
+    RETURN templates;
 END
 $$;
+
+-- The values that a template's placeholders may refer to.
+CREATE OR REPLACE FUNCTION template_context(owner_id text, profile jsonb, data jsonb) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN jsonb_build_object('data', data, 'user', coalesce(profile, '{}') || jsonb_build_object('id', owner_id));
 
 -- Returns a message's options, with an email's html and unsubscribeUrl rendered from the templates unless the
 -- options already have them.
@@ -34,25 +34,27 @@ BEGIN
 END
 $$;
 
--- Returns a message as one user reads it: whatever the caller left out is rendered from the type's content.
--- `options` is NULL unless the message goes by email, since only an email's fields change them.
-CREATE OR REPLACE FUNCTION personalise_message(message bp_notification, definition jsonb, owner_id text)
-RETURNS TABLE (title text, body text, url text, options jsonb)
-LANGUAGE plpgsql STABLE ROWS 1 AS $$
+-- Returns a message as one user reads it: whatever the caller left out is rendered from the type's content. `data` is
+-- the message's data, which a message that shares its content does not have itself.
+CREATE OR REPLACE FUNCTION personalised(message bp_notification, data jsonb, definition jsonb) RETURNS bp_notification
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    localised record := localised_templates(definition -> 'content', owner_id, message.data);
+    profile CONSTANT jsonb := (SELECT u.profile FROM user_profile u WHERE u.user_id = message.user_id);
+    templates CONSTANT jsonb := localised_templates(definition -> 'content', profile);
+    context CONSTANT jsonb := template_context(message.user_id, profile, data);
 BEGIN
     -- A push must have a title, so one that renders as empty falls back to the type's label, or else its name.
-    title := coalesce(
+    message.title := coalesce(
         message.title,
-        nullif(render_title(localised.templates ->> 'title', localised.context), ''),
+        nullif(render_title(templates ->> 'title', context), ''),
         definition ->> 'label', message.type);
-    body := coalesce(
-        message.body, nullif(render_template(localised.templates ->> 'body', localised.context, 'body'), ''));
-    url := coalesce(
-        message.url, nullif(render_template(localised.templates ->> 'url', localised.context, 'url'), ''));
-    options := CASE WHEN 'email' = ANY (message.channels)
-                    THEN render_email(message.options, localised.templates, localised.context) END;
-    RETURN NEXT;
+    message.body := coalesce(message.body, nullif(render_template(templates ->> 'body', context, 'body'), ''));
+    message.url := coalesce(message.url, nullif(render_template(templates ->> 'url', context, 'url'), ''));
+    message.bytes := message.bytes + octet_length(concat(message.title, message.body, message.url));
+    IF 'email' = ANY (message.channels) THEN
+        message.options := render_email(message.options, templates, context);
+        message.bytes := message.bytes + octet_length(message.options::text);
+    END IF;
+    RETURN message;
 END
 $$;

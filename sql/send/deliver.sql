@@ -1,101 +1,116 @@
 -- Creating deliveries. This is the only place where a notification becomes deliveries and delivery jobs.
+--
+-- It is a loop between one small query and a few plain inserts. One large statement would be as quick for many users.
+-- But for one user most of the cost is in starting a statement, and that grows with the statement's size.
 
 -- Creates a delivery for each channel of these notifications (for push and chat, for each device), and queues
--- jobs for those that need a sender. The others get their final status at once. Devices and preferences are
--- read as they are now, and the time to live counts from `due_at`. Returns the deliveries.
-CREATE OR REPLACE FUNCTION create_deliveries(notifications notification_summary[], due_at timestamptz)
+-- jobs for those that need a sender. The others get their final status at once. The notifications must be of one
+-- type, which has this definition. Devices and preferences are read as they are now. Returns the deliveries.
+CREATE OR REPLACE FUNCTION create_deliveries(notifications notification_summary[], definition jsonb)
 RETURNS delivery_summary[]
-LANGUAGE plpgsql SET enable_bitmapscan = off SET enable_hashagg = off SET enable_memoize = off AS $$
+LANGUAGE plpgsql STRICT SET enable_bitmapscan = off SET enable_memoize = off AS $$
 DECLARE
     moment CONSTANT timestamptz := clock_timestamp();
-    jobs new_delivery_job[];
+    target record;
+    route delivery_route;
+    delivery_id bigint;
     deliveries delivery_summary[];
+    in_inboxes integer := 0;
+    has_unsent boolean := false;
+    quiet_until timestamptz;
+    job new_delivery_job;
+    jobs new_delivery_job[];
+    job_providers text[];  -- those of the present notification's jobs, which are the last in `jobs`
+    job_index integer;
 BEGIN
-    -- `routed` has one row for each notification, channel and provider. The deliveries of a row start with the
-    -- same status, and share a job if they are queued.
-    WITH routed AS NOT MATERIALIZED (
-        SELECT n.id, n.user_id, n.type, n.run_id, n.priority, n.ttl, n.bytes, c.channel,
-            (chosen.route).status, (chosen.route).error,
-            CASE WHEN obeys_quiet_hours(c.channel, n.options)
-                 THEN quiet_until_for(u.profile, t.definition) END AS quiet_until,
-            coalesce(n.retry_policy, t.definition -> 'retryPolicy') #>> '{}' AS retry_policy,
-            coalesce(devices.provider, (chosen.route).provider) AS provider, devices.device_ids,
-            coalesce(devices.hosts, ARRAY[(chosen.route).host]) AS hosts,
-            coalesce(devices.delivery_ids, ARRAY[nextval('delivery_id_seq')]) AS delivery_ids
-        FROM unnest(notifications) n
-        LEFT JOIN LATERAL (SELECT t.definition FROM bp_type t WHERE t.name = n.type OFFSET 0) t ON true
-        LEFT JOIN LATERAL (SELECT u.profile FROM user_profile u WHERE u.user_id = n.user_id OFFSET 0) u ON true
-        CROSS JOIN unnest(n.channels) c (channel)
-        CROSS JOIN user_wants(n.user_id, n.type, t.definition, c.channel) w
+    -- There is a row for each delivery, in order of notification, channel and device.
+    FOR target IN
+        SELECT n.*, w.is_wanted, v.id AS device_id, v.provider, v.host,
+               v.provider = ANY (ARRAY(SELECT p.key FROM bp_provider p)) AS has_provider,
+               CASE WHEN n.channel <> 'inApp'
+                    THEN (SELECT u.profile FROM user_profile u WHERE u.user_id = n.user_id) END AS profile
+        FROM (
+            SELECT n.id, n.user_id, n.type, n.run_id, n.priority, n.expires_at, n.bytes, n.options, n.retry_policy,
+                   unnest(n.channels) AS channel
+            FROM unnest(notifications) n
+        ) n
+        CROSS JOIN user_wants(n.user_id, n.type, definition, n.channel) w
         LEFT JOIN LATERAL (
-            SELECT v.provider, array_agg(v.delivery_id) AS delivery_ids, array_agg(v.id) AS device_ids,
-                   array_agg(v.host) AS hosts
-            FROM (
-                SELECT v.id, v.provider, v.host, nextval('delivery_id_seq') AS delivery_id FROM bp_device v
-                WHERE c.channel IN ('push', 'chat') AND w.is_wanted
-                  AND v.user_id = n.user_id AND v.channel = c.channel AND v.disabled_at IS NULL
-                  AND (NOT n.options ? 'providers' OR allows_provider(n.options -> 'providers', v.provider))
-                ORDER BY v.id + 0
-            ) v
-            GROUP BY v.provider
-        ) devices ON true
-        CROSS JOIN LATERAL (
-            SELECT CASE
-                WHEN NOT w.is_wanted THEN settled_route('opted_out')
-                WHEN c.channel = 'inApp' THEN '(delivered,,,)'::delivery_route
-                WHEN c.channel NOT IN ('push', 'chat') THEN route_without_device(n.user_id, c.channel, n.options)
-                WHEN devices.provider IS NULL THEN settled_route('no_device')
-                WHEN n.options @> '{"silent": true}' AND NOT (provider_kind_of(devices.provider)).takes_silent
-                    THEN settled_route('silent_unsupported')
-                WHEN devices.provider <> ALL (ARRAY(SELECT p.key FROM bp_provider p))
-                    THEN settled_route('provider_not_configured')
-                ELSE queued_route(NULL, NULL)
-            END AS route
-            OFFSET 0
-        ) chosen
-    ),
-    batch AS MATERIALIZED (
-        SELECT r.*, CASE WHEN r.status = 'queued' THEN next_job_id() END AS job_id FROM routed r
-    ),
-    counted AS (
-        INSERT INTO pending_stat (hour, type, channel, provider, status, deliveries, total_delay)
-        SELECT date_trunc('hour', moment, 'UTC'), b.type, b.channel, coalesce(b.provider, ''), b.status,
-               sum(cardinality(b.delivery_ids)), '0'
-        FROM batch b WHERE b.job_id IS NULL
-        GROUP BY b.type, b.channel, b.provider, b.status
-    ),
-    delivery AS MATERIALIZED (
-        SELECT d.id, b.id AS notification_id, b.user_id, b.type, b.run_id, b.job_id, b.channel, b.provider,
-               d.device_id, d.host, b.status,
-               CASE WHEN b.job_id IS NOT NULL AND b.quiet_until IS NOT NULL THEN 'quiet_hours' ELSE b.error END AS error
-        FROM batch b CROSS JOIN unnest(b.delivery_ids, b.device_ids, b.hosts) d (id, device_id, host)
-    ),
-    written AS (
-        INSERT INTO bp_delivery (
-            id, notification_id, job_id, channel, provider, device_id, host, status, error,
-            created_at, finished_at, sent_at)
-        SELECT d.id, d.notification_id, d.job_id, d.channel, d.provider, d.device_id, d.host, d.status, d.error,
-               moment, CASE WHEN d.job_id IS NULL THEN moment END, CASE WHEN d.status = 'delivered' THEN moment END
-        FROM delivery d
-    )
-    SELECT (SELECT array_agg((b.job_id, b.provider, priority_rank(b.priority), b.retry_policy, b.id, b.delivery_ids,
-                              b.bytes, coalesce(b.quiet_until, clock_timestamp()),
-                              after_span(due_at, b.ttl))::new_delivery_job)
-            FROM batch b WHERE b.job_id IS NOT NULL),
-           ARRAY(SELECT (d.id, d.notification_id, d.user_id, d.type, d.run_id, d.channel, d.provider, d.device_id,
-                         d.status, d.error, 0, NULL, NULL, NULL)::delivery_summary
-                 FROM delivery d)
-    INTO jobs, deliveries;
+            SELECT v.id, v.provider, v.host FROM bp_device v
+            WHERE goes_to_devices(n.channel) AND w.is_wanted
+              AND v.user_id = n.user_id AND v.channel = n.channel AND v.disabled_at IS NULL
+              AND (NOT n.options ? 'providers' OR allows_provider(n.options -> 'providers', v.provider))
+            ORDER BY v.id + 0
+        ) v ON true
+    LOOP
+        IF NOT target.is_wanted THEN
+            route := settled_route('opted_out');
+        ELSIF target.channel = 'inApp' THEN
+            route := '(delivered,,,)'::delivery_route;
+        ELSIF goes_to_devices(target.channel) THEN
+            route := route_to_device(target.provider, target.host, target.has_provider, target.options);
+        ELSE
+            route := route_without_device(target.user_id, target.channel, target.options);
+        END IF;
 
-    PERFORM enqueue_delivery_jobs(jobs), hook_deliveries_created(deliveries, moment);
+        delivery_id := nextval('delivery_id_seq');
+        IF route.status = 'delivered' THEN
+            in_inboxes := in_inboxes + 1;
+        ELSIF route.status <> 'queued' THEN
+            has_unsent := true;
+        ELSE
+            quiet_until := NULL;
+            IF target.profile IS NOT NULL THEN
+                quiet_until := CASE WHEN obeys_quiet_hours(target.channel, target.options)
+                                    THEN quiet_until_for(target.profile, definition) END;
+                route.error := CASE WHEN quiet_until IS NOT NULL THEN 'quiet_hours' END;
+            END IF;
+
+            -- The deliveries of one notification and provider share a job.
+            IF job.notification_id IS DISTINCT FROM target.id THEN
+                job_providers := '{}'::text[];
+            END IF;
+            IF route.provider = ANY (job_providers) THEN
+                job_index := cardinality(jobs) - cardinality(job_providers) + array_position(job_providers, route.provider);
+                job := jobs[job_index];
+                job.delivery_ids := job.delivery_ids || delivery_id;
+                jobs[job_index] := job;
+            ELSE
+                job := (next_job_id(), route.provider, priority_rank(target.priority),
+                        coalesce(target.retry_policy, definition -> 'retryPolicy') #>> '{}', target.id,
+                        ARRAY[delivery_id], target.bytes, coalesce(quiet_until, clock_timestamp()),
+                        target.expires_at)::new_delivery_job;
+                jobs := jobs || job;
+                job_providers := job_providers || route.provider;
+            END IF;
+        END IF;
+        deliveries := deliveries || (
+            delivery_id, target.id, target.run_id, target.device_id, CASE WHEN route.status = 'queued' THEN job.id END,
+            moment, 0, target.user_id, target.type, target.channel, route.provider, route.host, route.status, route.error,
+            NULL, NULL, NULL)::delivery_summary;
+    END LOOP;
+
+    INSERT INTO bp_delivery (
+        id, notification_id, job_id, channel, provider, device_id, host, status, error,
+        created_at, finished_at, sent_at)
+    SELECT d.id, d.notification_id, d.job_id, d.channel, d.provider, d.device_id, d.host, d.status, d.error,
+           moment, CASE WHEN d.job_id IS NULL THEN moment END, CASE WHEN d.status = 'delivered' THEN moment END
+    FROM unnest(deliveries) d;
+    IF has_unsent THEN
+        PERFORM count_settled(d.type, d.channel, d.provider, d.status, count(*)::integer, interval '0')
+        FROM unnest(deliveries) d WHERE d.status NOT IN ('queued', 'delivered')
+        GROUP BY d.type, d.channel, d.provider, d.status;
+    END IF;
+    PERFORM enqueue_delivery_jobs(jobs),
+        CASE WHEN in_inboxes > 0 THEN count_settled(target.type, 'inApp', NULL, 'delivered', in_inboxes, interval '0') END,
+        CASE WHEN in_inboxes > 0 OR has_unsent THEN hook_deliveries_created(deliveries) END;
     RETURN deliveries;
 END
 $$;
 
 -- Writes the notification for a call (a webhook, bridge or receipt request), and returns its summary for
 -- create_deliveries. In `call`, data is the request's body, options say where the request goes, and user_id is
--- the user whom it concerns, if any. A call follows its provider's retry policy, even if its type names
--- another.
+-- the user whom it concerns, if any. No type's definition applies to a call, not even its retry policy.
 CREATE OR REPLACE FUNCTION write_call_notification(channel text, call bp_notification) RETURNS notification_summary
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -110,6 +125,6 @@ BEGIN
     call.options := call.options || '{"retryPolicy": null}';
     call.bytes := octet_length(concat(call.data, call.options));
     INSERT INTO bp_notification SELECT call.*;
-    RETURN summary_of(call);
+    RETURN summary_of(call, call.due_at);
 END
 $$;

@@ -85,45 +85,74 @@ BEGIN
 END
 $$;
 
--- Empties the digest that `job` closes: deletes its other jobs, and returns the events that are to go out.
--- bp_tick has locked the job's key, so no other tick is running any of the digest's jobs. It takes only the
--- oldest 10,000 events. Any others keep their jobs, and so open the next digest.
+-- Empties the digests that these jobs close. bp_tick has locked the jobs and their keys, so no other tick is running
+-- any job of those digests. It takes 10,000 events at most. A first digest with more goes out with its oldest, and the
+-- others keep their jobs, and so open the next. A later digest that does not fit is left whole.
+--
+-- `finished_ids` are those of `jobs` that it has dealt with, which the caller must delete. It deletes the digests'
+-- other jobs itself. `parts` has the events that are to go out.
 --
 -- Events go out together only if they have the same kind, channels, providers and "silent", so that nothing of
--- an event shows where its own caller did not send it. Each row is one such group, and the group that has
--- waited longest comes first. Within a group the newest event comes first. A run's age counts from its trigger,
--- not from when it reached the digest step.
-CREATE OR REPLACE FUNCTION collect_digest_events(job bp_job) RETURNS TABLE (kind text, event_ids bigint[])
+-- an event shows where its own caller did not send it. Each part is one such group, with its newest event first. A
+-- run's age counts from its trigger, not from when it reached the digest step.
+CREATE OR REPLACE FUNCTION collect_digest_events(
+    jobs bp_job[], OUT finished_ids bigint[], OUT parts closing_digest[]
+)
 LANGUAGE plpgsql AS $$
 DECLARE
+    max_events CONSTANT integer := chunk_size(jobs[1], 10000);
+    given_ids CONSTANT bigint[] := ARRAY(SELECT j.id FROM unnest(jobs) j);
+    -- These four have an element for each event. `closers` has the position in `jobs` of the job that closes its digest.
     job_ids bigint[];
-    collected_ids bigint[];
+    event_ids bigint[];
+    closers bigint[];
+    due_ats timestamptz[];
+    taken integer;
+    unpaused_ids bigint[];
 BEGIN
-    SELECT array_agg(j.id), coalesce(array_agg(j.notification_id), '{}') INTO job_ids, collected_ids
+    SELECT array_agg(e.id), array_agg(e.notification_id), array_agg(e.closer), array_agg(e.due_at), count(*)
+    INTO job_ids, event_ids, closers, due_ats, taken
     FROM (
-        SELECT unlocked.id, unlocked.notification_id FROM bp_job unlocked
-        WHERE unlocked.key = job.key AND unlocked.died_at IS NULL
-        ORDER BY unlocked.id <> job.id, unlocked.id LIMIT chunk_size(job, 10000)
-        FOR UPDATE SKIP LOCKED
-    ) j;
-    PERFORM delete_jobs(array_remove(job_ids, job.id));
-    collected_ids := postpone_paused_events(collected_ids);
+        SELECT e.id, e.notification_id, closing.ordinality AS closer, closing.run_at AS due_at
+        FROM (
+            SELECT * FROM (
+                SELECT DISTINCT ON (j.key) j.id, j.key, j.run_at, j.ordinality
+                FROM unnest(jobs) WITH ORDINALITY j ORDER BY j.key, j.ordinality
+            ) first_of_key
+            ORDER BY first_of_key.ordinality OFFSET 0
+        ) closing, LATERAL (
+            SELECT unlocked.id, unlocked.notification_id FROM bp_job unlocked
+            WHERE unlocked.key = closing.key AND unlocked.died_at IS NULL
+            ORDER BY unlocked.id <> closing.id, unlocked.id LIMIT max_events
+            FOR UPDATE SKIP LOCKED
+        ) e
+        LIMIT max_events
+    ) e;
+    IF taken = max_events AND closers[taken] > 1 THEN
+        taken := array_position(closers, closers[taken]) - 1;
+    END IF;
+    finished_ids := ARRAY(SELECT unnest(given_ids) INTERSECT SELECT unnest(job_ids[:taken]));
+    PERFORM delete_jobs(ids_except(job_ids[:taken], given_ids));
+    unpaused_ids := postpone_paused_events(event_ids[:taken]);
 
-    RETURN QUERY
-    SELECT n.kind, array_agg(n.id ORDER BY CASE WHEN n.kind = 'message' THEN e.at END DESC, n.id DESC)
-    FROM notification_in_context n
-    CROSS JOIN LATERAL (SELECT max(own.at) AS at FROM digest_event own WHERE own.notification_id = n.id) e
-    WHERE n.id = ANY (collected_ids) AND NOT n.is_canceled
-    GROUP BY n.kind, n.channels, n.options -> 'providers', n.options @> '{"silent": true}'
-    ORDER BY min(e.at);
+    parts := ARRAY(
+        SELECT (n.kind, n.type, array_agg(n.id ORDER BY CASE WHEN n.kind = 'message' THEN e.at END DESC, n.id DESC),
+                min(e.at), taken_event.due_at, max(n.ttl), min(priority_rank(n.priority)))::closing_digest
+        FROM unnest(event_ids[:taken], closers[:taken], due_ats[:taken]) taken_event (id, closer, due_at)
+        CROSS JOIN LATERAL (SELECT * FROM notification_in_context n WHERE n.id = taken_event.id OFFSET 0) n
+        CROSS JOIN LATERAL (SELECT max(own.at) AS at FROM digest_event own WHERE own.notification_id = n.id) e
+        WHERE NOT n.is_canceled AND (cardinality(unpaused_ids) = taken OR n.id IN (SELECT unnest(unpaused_ids)))
+        GROUP BY taken_event.closer, taken_event.due_at, n.kind, n.type, n.channels, n.options -> 'providers',
+                 n.options @> '{"silent": true}');
 END
 $$;
 
--- Records which notification or run these events went out as.
-CREATE OR REPLACE FUNCTION mark_digested(event_ids bigint[], outgoing_id bigint) RETURNS void
+-- Records which notification or run each of these events went out as.
+CREATE OR REPLACE FUNCTION mark_digested(event_ids bigint[], outgoing_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE digest_event e SET digest_id = outgoing_id
-    WHERE e.notification_id = ANY (event_ids) AND e.digest_id IS NULL;
+    UPDATE digest_event e SET digest_id = went.outgoing_id
+    FROM unnest(event_ids, outgoing_ids) went (event_id, outgoing_id)
+    WHERE e.notification_id = ANY (ARRAY[went.event_id]) AND e.digest_id IS NULL;
 END
 $$;

@@ -31,65 +31,99 @@ BEGIN
 END
 $$;
 
--- Writes the notification that stands for several events, and returns its id. `event_ids` has the newest first.
--- The notification starts as a copy of the newest event, whose data is `data`, and gets the digest's own text.
-CREATE OR REPLACE FUNCTION write_digest_notification(event_ids bigint[], data jsonb, definition jsonb) RETURNS bigint
+-- Returns the notification that stands for several events. It starts as a copy of the newest, which is given with its
+-- whole data, and gets the digest's own text.
+CREATE OR REPLACE FUNCTION digest_notification(
+    digest bp_notification, part closing_digest, definition jsonb, profile jsonb
+) RETURNS bp_notification
 LANGUAGE plpgsql AS $$
 DECLARE
-    digest bp_notification := (SELECT newest FROM bp_notification newest WHERE newest.id = event_ids[1]);
-    localised record := localised_templates(definition -> 'content', digest.user_id, data);
-    context jsonb := localised.context || jsonb_build_object('count', cardinality(event_ids));
-    title text := nullif(render_title(
-        coalesce(localised.templates ->> 'digestTitle', definition #>> '{digest,title}'), context), '');
-    body text := render_template(
-        coalesce(localised.templates ->> 'digestBody', definition #>> '{digest,body}'), context, 'body');
+    templates CONSTANT jsonb := localised_templates(definition -> 'content', profile);
+    context CONSTANT jsonb :=
+        template_context(digest.user_id, profile, digest.data) || jsonb_build_object('count', cardinality(part.event_ids));
+    title CONSTANT text := nullif(render_title(
+        coalesce(templates ->> 'digestTitle', definition #>> '{digest,title}'), context), '');
+    body CONSTANT text := render_template(
+        coalesce(templates ->> 'digestBody', definition #>> '{digest,body}'), context, 'body');
 BEGIN
     digest.id := nextval('notification_id_seq');
-    digest.data := data;
     digest.content_id := NULL;
     digest.is_past_canceling := NULL;
     digest.created_at := clock_timestamp();
     digest.due_at := digest.created_at;
-    -- The digest gets the longest time to live and the highest priority of its events. With the newest event's,
-    -- the others could expire sooner or wait longer than their callers asked.
-    SELECT max(e.ttl), (array_agg(e.priority ORDER BY priority_rank(e.priority)))[1]
-    INTO digest.ttl, digest.priority
-    FROM bp_notification e WHERE e.id = ANY (event_ids);
+    -- With the newest event's ttl and priority, the others could expire sooner or wait longer than their callers asked.
+    digest.ttl := part.longest_ttl;
+    digest.priority := priority_name(part.highest_priority);
     digest.title := coalesce(title, digest.title);
-    digest.body := coalesce(nullif(body, ''), CASE WHEN title IS NULL THEN default_digest_body(event_ids) END);
+    digest.body := coalesce(nullif(body, ''), CASE WHEN title IS NULL THEN default_digest_body(part.event_ids) END);
     -- A mail client would show the newest event's HTML instead of the digest's text.
     digest.options := digest.options #- '{email,html}';
     digest.bytes := octet_length(concat(digest.title, digest.body, digest.url, digest.data, digest.options));
     digest.idempotency_key := NULL;
     digest.broadcast_id := NULL;
-    digest.cancel_key := shared_cancel_key(event_ids);
-    INSERT INTO bp_notification SELECT digest.*;
-    RETURN digest.id;
+    digest.cancel_key := CASE WHEN digest.cancel_key IS NOT NULL THEN shared_cancel_key(part.event_ids) END;
+    RETURN digest;
 END
 $$;
 
--- Sends events as one notification. `event_ids` has the newest first. If their type's throttle is full, the
--- events go back into their digest until the throttle's window ends.
-CREATE OR REPLACE FUNCTION send_digest(event_ids bigint[], due_at timestamptz) RETURNS void
+-- Sends each of these parts of digests as one notification. They are of one type, which has this definition. A part
+-- with only one event goes out as that event.
+CREATE OR REPLACE FUNCTION deliver_digests(parts closing_digest[], definition jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    definition jsonb;
-    data jsonb;
-    throttled_until timestamptz;
-    outgoing_id bigint := event_ids[1];
+    closing record;
+    outgoing bp_notification;
+    unwritten bp_notification[];
+    summaries notification_summary[];
+    event_ids bigint[];
+    outgoing_ids bigint[];
 BEGIN
-    SELECT type_definition(n.type), n.data INTO definition, data FROM whole_notification n WHERE n.id = event_ids[1];
-    IF definition ? 'throttle' THEN
-        SELECT c.window_ends_at INTO throttled_until
-        FROM count_against_throttle(summaries_of(event_ids[:1]), data, definition -> 'throttle') c;
-    END IF;
-    IF throttled_until IS NOT NULL THEN
-        PERFORM return_to_digest(event_ids, throttled_until);
+    FOR closing IN
+        SELECT p AS part, newest.notification,
+               (SELECT c.data FROM shared_content c WHERE c.id = newest.content_id) AS shared_data,
+               (SELECT u.profile FROM user_profile u WHERE u.user_id = newest.user_id) AS profile
+        FROM unnest(parts) p, LATERAL (
+            SELECT n AS notification, n.user_id, n.content_id FROM bp_notification n WHERE n.id = p.event_ids[1] OFFSET 0
+        ) newest
+    LOOP
+        outgoing := closing.notification;
+        IF cardinality((closing.part).event_ids) > 1 THEN
+            outgoing.data := coalesce(closing.shared_data, outgoing.data);
+            outgoing := digest_notification(outgoing, closing.part, definition, closing.profile);
+            unwritten := unwritten || outgoing;
+        END IF;
+        summaries := summaries || summary_of(outgoing, (closing.part).due_at);
+        event_ids := event_ids || (closing.part).event_ids;
+        outgoing_ids := outgoing_ids || array_fill(outgoing.id, ARRAY[cardinality((closing.part).event_ids)]);
+    END LOOP;
+    PERFORM insert_notifications(unwritten, have_keys => false), mark_digested(event_ids, outgoing_ids);
+    PERFORM create_deliveries(summaries, definition);
+END
+$$;
+
+-- As deliver_digests, for those parts that their type's throttle lets through. The events of the others go back into
+-- their digest until the throttle's window ends.
+CREATE OR REPLACE FUNCTION send_digests(parts closing_digest[], definition jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    part closing_digest;
+    throttled_until timestamptz;
+BEGIN
+    IF NOT definition ? 'throttle' THEN
+        PERFORM deliver_digests(parts, definition);
         RETURN;
-    ELSIF cardinality(event_ids) > 1 THEN
-        outgoing_id := write_digest_notification(event_ids, data, definition);
     END IF;
-    PERFORM mark_digested(event_ids, outgoing_id);
-    PERFORM create_deliveries(summaries_of(ARRAY[outgoing_id]), due_at);
+    -- These go one at a time, because whether one is over the limit can depend on the deliveries of the one before.
+    FOREACH part IN ARRAY parts LOOP
+        SELECT c.window_ends_at INTO throttled_until
+        FROM whole_notification n,
+             count_against_throttle(summaries_of(ARRAY[n.id]), n.data, definition -> 'throttle') c
+        WHERE n.id = part.event_ids[1];
+        IF FOUND THEN
+            PERFORM return_to_digest(part.event_ids, throttled_until);
+        ELSE
+            PERFORM deliver_digests(ARRAY[part], definition);
+        END IF;
+    END LOOP;
 END
 $$;

@@ -53,7 +53,7 @@ DECLARE
     options jsonb;
     item jsonb;
 BEGIN
-    IF given IS NULL THEN
+    IF given IS NULL OR given = '{}' THEN
         RETURN '{}'::jsonb;
     END IF;
     options := checked_shape('options', given, '{

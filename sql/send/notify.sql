@@ -16,8 +16,9 @@ SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     definition CONSTANT jsonb := type_definition(coalesce(type, 'default'));
     message bp_notification;
-    submitted record;
-    outcome text;
+    submitted submission;
+    delivery delivery_summary;
+    deliveries jsonb := '[]'::jsonb;
     hint text;
 BEGIN
     BEGIN
@@ -34,21 +35,20 @@ BEGIN
     END;
 
     submitted := submit_message(message, definition, ARRAY[message.user_id]);
-    -- There is one user, so exactly one outcome has a count above zero.
-    outcome := jsonb_path_query_first(submitted.outcomes, '$.keyvalue() ? (@.value > 0).key') #>> '{}';
-    message.id := submitted.ids[1];
-    IF outcome = 'duplicate' THEN
-        RETURN jsonb_build_object('outcome', outcome, 'deliveries', '[]'::jsonb, 'notificationId', (
-            SELECT earlier.id::text FROM bp_notification earlier
-            WHERE (earlier.idempotency_key, earlier.user_id, earlier.type)
-                  = (message.idempotency_key, message.user_id, message.type)
-              AND earlier.kind = 'message'));
+    IF submitted.duplicate = 1 THEN
+        RETURN jsonb_build_object(
+            'outcome', 'duplicate', 'notificationId', duplicated_id(message)::text, 'deliveries', deliveries);
+    ELSIF submitted.delivered = 1 THEN
+        FOREACH delivery IN ARRAY submitted.deliveries LOOP
+            deliveries := deliveries || jsonb_strip_nulls(jsonb_build_object(
+                'id', delivery.id::text, 'channel', delivery.channel, 'provider', delivery.provider,
+                'deviceId', delivery.device_id::text, 'status', delivery.status, 'error', delivery.error));
+        END LOOP;
     END IF;
-    RETURN jsonb_build_object('outcome', outcome, 'notificationId', message.id::text, 'deliveries', ARRAY(
-        SELECT jsonb_strip_nulls(jsonb_build_object(
-            'id', d.id::text, 'channel', d.channel, 'provider', d.provider, 'deviceId', d.device_id::text,
-            'status', d.status, 'error', d.error))
-        FROM unnest(submitted.deliveries) d ORDER BY d.id));
+    RETURN jsonb_build_object(
+        'outcome', CASE 1 WHEN submitted.delivered THEN 'delivered' WHEN submitted.scheduled THEN 'scheduled'
+                          WHEN submitted.digested THEN 'digested' ELSE 'throttled' END,
+        'notificationId', submitted.first_id::text, 'deliveries', deliveries);
 END
 $$;
 
@@ -64,13 +64,15 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_notify_many(
     collapse_key text DEFAULT NULL, idempotency_key text DEFAULT NULL, cancel_key text DEFAULT NULL,
     options jsonb DEFAULT NULL
 ) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     definition CONSTANT jsonb := type_definition(coalesce(type, 'default'));
     skips_invalid CONSTANT boolean := options ->> 'onInvalid' = 'skip';
     message bp_notification;
     users text[];
     rejected integer;
+    submitted submission;
     hint text;
 BEGIN
     BEGIN
@@ -92,7 +94,10 @@ BEGIN
         users := '{}'::text[];
         rejected := coalesce(cardinality(user_ids), 0);
     END;
-    RETURN (submit_message(message, definition, users)).outcomes || jsonb_build_object('rejected', rejected);
+    submitted := submit_message(message, definition, users);
+    RETURN jsonb_build_object(
+        'delivered', submitted.delivered, 'scheduled', submitted.scheduled, 'digested', submitted.digested,
+        'throttled', submitted.throttled, 'duplicate', submitted.duplicate, 'rejected', rejected);
 END
 $$;
 

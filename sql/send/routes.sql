@@ -17,6 +17,30 @@ LANGUAGE sql IMMUTABLE RETURN (status_for_error(error), error, NULL, NULL)::deli
 CREATE OR REPLACE FUNCTION queued_route(provider text, host text) RETURNS delivery_route
 LANGUAGE sql IMMUTABLE RETURN ('queued', NULL, provider, host)::delivery_route;
 
+-- Whether a channel's deliveries each go to one of the user's devices.
+CREATE OR REPLACE FUNCTION goes_to_devices(channel text) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN channel IN ('push', 'chat');
+
+-- Returns the route of a delivery to a device with this provider and host, which are NULL if the user has no device.
+CREATE OR REPLACE FUNCTION route_to_device(provider text, host text, is_configured boolean, options jsonb)
+RETURNS delivery_route
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    error text;
+BEGIN
+    IF provider IS NULL THEN
+        error := 'no_device';
+    ELSIF options @> '{"silent": true}' AND NOT (provider_kind_of(provider)).takes_silent THEN
+        error := 'silent_unsupported';
+    ELSIF NOT is_configured THEN
+        error := 'provider_not_configured';
+    ELSE
+        RETURN queued_route(provider, host);
+    END IF;
+    RETURN (status_for_error(error), error, provider, host)::delivery_route;
+END
+$$;
+
 -- Chooses among the providers of a channel that `allowed_providers` permits. If `after_key` is NULL, returns
 -- the primary one, which is first in rank. Otherwise returns the next in rank after `after_key` that has a live
 -- sender. Returns NULL if there is none.

@@ -1,5 +1,17 @@
 -- Settling deliveries. This is the only place where a queued delivery gets its final status.
 
+-- Counts, for bp_stat, deliveries that have just been settled. `total_delay` is the sum of their ages.
+CREATE OR REPLACE FUNCTION count_settled(
+    type text, channel text, provider text, status text, deliveries integer, total_delay interval
+) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO pending_stat (hour, type, channel, provider, status, deliveries, total_delay)
+    VALUES (date_trunc('hour', clock_timestamp(), 'UTC'), type, channel, coalesce(provider, ''), status, deliveries,
+            total_delay);
+END
+$$;
+
 -- Gives deliveries their final status, counts them for bp_stat, and passes them to hook_deliveries_settled. Their
 -- jobs are left for the caller to delete. A dead letter's deliveries keep their job_id, so that they can be
 -- redriven.
@@ -7,38 +19,34 @@ CREATE OR REPLACE FUNCTION settle_deliveries(settlements settlement[]) RETURNS v
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
     moment CONSTANT timestamptz := clock_timestamp();
-    ended delivery_summary[];
+    ended record;
 BEGIN
-    WITH settled AS (
-        UPDATE bp_delivery d
-        SET status = e.status,
-            error = e.error,
-            attempts = d.attempts + e.tried::integer,
-            response = CASE WHEN e.tried THEN e.response ELSE coalesce(e.response, d.response) END,
-            message_id = coalesce(d.message_id, e.message_id),
-            finished_at = moment,
-            sent_at = CASE WHEN e.status = 'sent' THEN moment ELSE d.sent_at END,
-            job_id = CASE WHEN e.error = 'max_attempts' THEN d.job_id END
-        FROM unnest(settlements) e
-        WHERE d.id = ANY (ARRAY[e.delivery_id])
-        RETURNING d.id, d.notification_id, d.channel, d.provider, d.device_id, d.status, d.error,
-                  d.attempts, d.address, d.response, d.message_id, d.created_at
-    ),
-    with_notification AS (
-        SELECT s.*, n.user_id, n.type, n.run_id FROM settled s CROSS JOIN LATERAL (
-            SELECT n.user_id, n.type, n.run_id FROM bp_notification n WHERE n.id = s.notification_id OFFSET 0
+    FOR ended IN
+        WITH settled AS (
+            UPDATE bp_delivery d
+            SET status = e.status,
+                error = e.error,
+                attempts = d.attempts + e.tried::integer,
+                response = CASE WHEN e.tried THEN e.response ELSE coalesce(e.response, d.response) END,
+                message_id = coalesce(d.message_id, e.message_id),
+                finished_at = moment,
+                sent_at = CASE WHEN e.status = 'sent' THEN moment ELSE d.sent_at END,
+                job_id = CASE WHEN e.error = 'max_attempts' THEN d.job_id END
+            FROM unnest(settlements) e
+            WHERE d.id = ANY (ARRAY[e.delivery_id])
+            RETURNING d.id, d.notification_id, d.created_at, d.channel, d.provider, d.status
+        )
+        SELECT n.type, s.channel, s.provider, s.status, sum(moment - s.created_at) AS total_delay,
+               array_agg(s.id) AS ids, array_agg(n.run_id) FILTER (WHERE n.run_id IS NOT NULL) AS run_ids
+        FROM settled s CROSS JOIN LATERAL (
+            SELECT n.type, n.run_id FROM bp_notification n WHERE n.id = s.notification_id OFFSET 0
         ) n
-    ),
-    counted AS (
-        INSERT INTO pending_stat (hour, type, channel, provider, status, deliveries, total_delay)
-        SELECT date_trunc('hour', moment, 'UTC'), s.type, s.channel, s.provider, s.status,
-               count(*), sum(moment - s.created_at)
-        FROM with_notification s GROUP BY s.type, s.channel, s.provider, s.status
-    )
-    SELECT array_agg((s.id, s.notification_id, s.user_id, s.type, s.run_id, s.channel, s.provider, s.device_id,
-                      s.status, s.error, s.attempts, s.address, s.response, s.message_id)::delivery_summary)
-    INTO ended FROM with_notification s;
-    PERFORM hook_deliveries_settled(ended);
+        GROUP BY n.type, s.channel, s.provider, s.status
+    LOOP
+        PERFORM count_settled(
+                    ended.type, ended.channel, ended.provider, ended.status, cardinality(ended.ids), ended.total_delay),
+                hook_deliveries_settled(ended.channel, ended.provider, ended.ids, ended.run_ids);
+    END LOOP;
 END
 $$;
 

@@ -5,20 +5,31 @@
 
 -- Those of a notification's options that decide where and when its deliveries go. The others may be large.
 CREATE OR REPLACE FUNCTION routing_options(options jsonb) RETURNS jsonb
-LANGUAGE sql STABLE RETURN CASE WHEN options = '{}' THEN options ELSE jsonb_strip_nulls(jsonb_build_object(
-    'providers', options -> 'providers', 'silent', options -> 'silent',
-    'provider', options -> 'provider', 'host', options -> 'host')) END;
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF options = '{}' THEN
+        RETURN options;
+    END IF;
+    RETURN jsonb_strip_nulls(jsonb_build_object(
+        'providers', options -> 'providers', 'silent', options -> 'silent',
+        'provider', options -> 'provider', 'host', options -> 'host'));
+END
+$$;
 
-CREATE OR REPLACE FUNCTION summary_of(n bp_notification) RETURNS notification_summary
+-- `due_at` is the time from which the notification's ttl counts.
+CREATE OR REPLACE FUNCTION summary_of(n bp_notification, due_at timestamptz) RETURNS notification_summary
 LANGUAGE sql STABLE AS $$
-    SELECT (n.id, n.user_id, n.type, n.run_id, n.channels, n.priority, n.ttl, n.bytes,
+    SELECT (n.id, n.user_id, n.type, n.run_id, n.channels, n.priority, after_span(due_at, n.ttl), n.bytes,
             routing_options(n.options), n.options -> 'retryPolicy')::notification_summary
 $$;
 
+-- Reads the summaries of notifications that are due now.
 CREATE OR REPLACE FUNCTION summaries_of(notification_ids bigint[]) RETURNS notification_summary[]
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment CONSTANT timestamptz := clock_timestamp();
 BEGIN
-    RETURN ARRAY(SELECT summary_of(n) FROM bp_notification n WHERE n.id = ANY (notification_ids));
+    RETURN ARRAY(SELECT summary_of(n, moment) FROM bp_notification n WHERE n.id = ANY (notification_ids));
 END
 $$;
 

@@ -184,16 +184,31 @@ CREATE TYPE delivery_route AS (status text, error text, provider text, host text
 
 -- What it takes to schedule, digest, throttle or deliver a notification: see summaries.sql.
 CREATE TYPE notification_summary AS (
-    id bigint, user_id text, type text, run_id bigint, channels text[], priority text, ttl interval, bytes integer,
+    id bigint, user_id text, type text, run_id bigint, channels text[], priority text,
+    expires_at   timestamptz,  -- when its ttl runs out, if it is delivered now
+    bytes        integer,
     options      jsonb,  -- only those from routing_options
     retry_policy jsonb  -- options.retryPolicy, in which JSON's null stands for the provider's policy
 );
 
 -- A delivery that has just been created or settled, with what the inbox, a run or an event needs to know of it.
 CREATE TYPE delivery_summary AS (
-    id bigint, notification_id bigint, user_id text, type text, run_id bigint,
-    channel text, provider text, device_id bigint, status text, error text,
-    attempts integer, address text, response text, message_id text
+    id bigint, notification_id bigint, run_id bigint, device_id bigint, job_id bigint, created_at timestamptz,
+    attempts integer, user_id text, type text, channel text, provider text, host text, status text, error text,
+    address text, response text, message_id text
+);
+
+-- What became of a message to some users: how many had each outcome, and the deliveries that were created.
+CREATE TYPE submission AS (
+    first_id bigint,  -- of the notifications that were written
+    delivered integer, scheduled integer, digested integer, throttled integer, duplicate integer,
+    deliveries delivery_summary[]
+);
+
+-- Events of a digest that is closing, which go out together: see collect_digest_events.
+CREATE TYPE closing_digest AS (
+    kind text, type text, event_ids bigint[], waiting_since timestamptz, due_at timestamptz, longest_ttl interval,
+    highest_priority smallint
 );
 
 -- A queued delivery that recheck_jobs has found may still go out.

@@ -80,7 +80,7 @@ BEGIN
       -- A call that ran out of attempts and has no job was a dead letter that somebody discarded.
       AND (c.job_id IS NOT NULL OR c.error <> 'max_attempts');
     -- A call that failed outright has no job to redrive, so it gets a new delivery.
-    PERFORM create_deliveries(summaries_of(refused_call_ids), clock_timestamp());
+    PERFORM create_deliveries(summaries_of(refused_call_ids), '{}'::jsonb);
     RETURN redrive_jobs(dead_job_ids) + cardinality(refused_call_ids);
 END
 $$;

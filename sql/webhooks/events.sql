@@ -65,6 +65,6 @@ BEGIN
         INSERT INTO webhook_call (notification_id, webhook_id) VALUES (written.id, target.id);
         calls := calls || written;
     END LOOP;
-    PERFORM create_deliveries(calls, call.created_at);
+    PERFORM create_deliveries(calls, '{}'::jsonb);
 END
 $$;

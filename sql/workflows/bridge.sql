@@ -30,7 +30,7 @@ BEGIN
             ) e
             WHERE e.bytes_before < 262144 ORDER BY e.id DESC));
     written := write_call_notification('bridge', call);
-    PERFORM create_deliveries(ARRAY[written], clock_timestamp());
+    PERFORM create_deliveries(ARRAY[written], '{}'::jsonb);
     RETURN written.id;
 END
 $$;

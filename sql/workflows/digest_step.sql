@@ -51,7 +51,7 @@ DECLARE
     throttled_until CONSTANT timestamptz := next_step_throttled_until(run_ids[1]);
 BEGIN
     IF throttled_until IS NULL THEN
-        PERFORM mark_digested(run_ids, run_ids[1]);
+        PERFORM mark_digested(run_ids, array_fill(run_ids[1], ARRAY[cardinality(run_ids)]));
         PERFORM merge_runs(run_ids, due_at);
     ELSE
         PERFORM return_to_digest(run_ids, throttled_until);
@@ -91,7 +91,7 @@ DECLARE
     window_ends_at timestamptz;
 BEGIN
     SELECT c.window_ends_at INTO window_ends_at
-    FROM count_against_throttle(ARRAY[summary_of(run_notification)], run_notification.data,
+    FROM count_against_throttle(ARRAY[summary_of(run_notification, NULL)], run_notification.data,
         rule || jsonb_build_object('step', step_row.step)) c;
     IF NOT FOUND THEN
         RETURN ended_step(step_row, 'success', NULL, NULL);

@@ -4,13 +4,13 @@
 
 -- Builds a channel step's message. Where its sources disagree the bridge's reply wins, then the options of
 -- bp_trigger, then the step, and last the type. Text from a bridge is used as it is, and never as a template.
-CREATE OR REPLACE FUNCTION step_message(run_notification bp_notification, step jsonb, context jsonb, reply jsonb)
-RETURNS bp_notification
+CREATE OR REPLACE FUNCTION step_message(
+    run_notification bp_notification, type_definition jsonb, step jsonb, context jsonb, reply jsonb
+) RETURNS bp_notification
 LANGUAGE plpgsql AS $$
 DECLARE
-    definition CONSTANT jsonb := type_definition(run_notification.type) - 'content' || (step - 'content');
-    templates CONSTANT jsonb :=
-        step || (localised_templates(step -> 'content', run_notification.user_id, run_notification.data)).templates;
+    definition CONSTANT jsonb := type_definition - 'content' || (step - 'content');
+    templates CONSTANT jsonb := step || localised_templates(step -> 'content', context -> 'user');
     title CONSTANT text := render_title(templates ->> 'title', context);
     options jsonb :=
         (coalesce(step -> 'options', '{}') || run_notification.options || coalesce(reply -> 'options', '{}'))
@@ -32,8 +32,10 @@ BEGIN
         run_notification.type, ARRAY[step ->> 'channel'], run_notification.options ->> 'priority',
         NULL::timestamptz, NULL, NULL, NULL, run_notification.cancel_key, options);
     message.run_id := run_notification.id;
-    message.options :=
-        message.options || jsonb_strip_nulls(jsonb_build_object('retryPolicy', step -> 'retryPolicy'));
+    message.user_id := run_notification.user_id;
+    IF step ? 'retryPolicy' THEN
+        message.options := message.options || jsonb_build_object('retryPolicy', step -> 'retryPolicy');
+    END IF;
     RETURN message;
 END
 $$;
@@ -59,10 +61,10 @@ END
 $$;
 
 -- Does what a step is for, now that its condition holds and its bridge, if it has one, has replied with `body`.
--- Returns the changed row, which the caller stores. Bad data or a bad reply fails the step and raises no error.
+-- Bad data or a bad reply fails the step and raises no error.
 CREATE OR REPLACE FUNCTION perform_step(
-    run_notification bp_notification, step_row workflow_step, step jsonb, context jsonb, body text
-) RETURNS workflow_step
+    run_notification bp_notification, definition jsonb, step_row workflow_step, step jsonb, context jsonb, body text
+) RETURNS step_progress
 LANGUAGE plpgsql AS $$
 DECLARE
     reply jsonb := '{}'::jsonb;
@@ -77,27 +79,28 @@ BEGIN
         END IF;
         rule := coalesce(reply -> step_row.kind, step -> step_row.kind);
         IF reply @> '{"skip": true}' THEN
-            RETURN ended_step(step_row, 'skipped', 'bridge', NULL);
+            RETURN without_message(ended_step(step_row, 'skipped', 'bridge', NULL));
         ELSIF step ? 'channel' THEN
-            message := step_message(run_notification, step, context, reply);
+            message := step_message(run_notification, definition, step, context, reply);
         ELSIF step_row.kind = 'delay' THEN
             step_row.waits_until := delay_end(rule, context);
         END IF;
     EXCEPTION WHEN SQLSTATE 'BP000' OR data_exception THEN
         -- A bridge that left a delay as the step defines it is not to blame for a time that the data lacks.
-        RETURN CASE WHEN step ? 'bridge' AND (rule -> 'until' IS NULL OR step_row.kind <> 'delay')
-                    THEN fail_step_for_bad_reply(step_row, concat_ws(', in: ', SQLERRM, body))
-                    ELSE ended_step(step_row, 'failed', 'bad_data', SQLERRM) END;
+        RETURN without_message(CASE
+            WHEN step ? 'bridge' AND (rule -> 'until' IS NULL OR step_row.kind <> 'delay')
+            THEN fail_step_for_bad_reply(step_row, concat_ws(', in: ', SQLERRM, body))
+            ELSE ended_step(step_row, 'failed', 'bad_data', SQLERRM) END);
     END;
 
     CASE step_row.kind
         WHEN 'delay' THEN
-            -- "ends" tells advance_steps which delay this job ends, since other jobs may wake the run sooner.
+            -- "ends" tells advance_by_one_step which delay this job ends, since other jobs may wake the run sooner.
             PERFORM wake_runs(
                 ARRAY[run_notification.id], jsonb_build_object('ends', step_row.position),
                 greatest(step_row.waits_until, due_at));
         WHEN 'digest' THEN
-            PERFORM add_to_digests(ARRAY[summary_of(run_notification)], run_notification.data,
+            PERFORM add_to_digests(ARRAY[summary_of(run_notification, NULL)], run_notification.data,
                 rule || jsonb_build_object('step', step_row.step));
             SELECT j.run_at INTO step_row.waits_until FROM bp_job j
             WHERE j.provider IS NULL AND j.notification_id = run_notification.id AND j.kind = 'digest';
@@ -111,34 +114,36 @@ BEGIN
             WHERE step_row.finished_at IS NULL AND perform_step.body IS NOT NULL;
         ELSE
             message.due_at := least(due_at, message.due_at);
-            step_row.notification_id :=
-                (submit_message(message, '{}'::jsonb, ARRAY[run_notification.user_id])).ids[1];
+            message.id := nextval('notification_id_seq');
+            step_row.notification_id := message.id;
             step_row.finished_at := clock_timestamp();
     END CASE;
-    RETURN step_row;
+    RETURN (step_row, message)::step_progress;
 END
 $$;
 
--- Advances an unfinished step as far as it can go now. Returns the changed row, which the caller stores.
+-- Advances an unfinished step as far as it can go now. `definition` is that of the type that has the workflow's name.
 CREATE OR REPLACE FUNCTION advance_step(
-    run_notification bp_notification, step_row workflow_step, step jsonb, delay_is_over boolean
-) RETURNS workflow_step
+    run_notification bp_notification, definition jsonb, step_row workflow_step, step jsonb, context jsonb,
+    delay_is_over boolean
+) RETURNS step_progress
 LANGUAGE plpgsql AS $$
 DECLARE
-    context CONSTANT jsonb := step_context(run_notification, step_row.position);
     call_delivery bp_delivery;
     reply_body text;
 BEGIN
     IF step_row.waits_until IS NOT NULL THEN
-        RETURN CASE WHEN step_row.kind = 'digest' THEN leave_digest(step_row)
-                    WHEN delay_is_over THEN ended_step(step_row, 'success', NULL, NULL) ELSE step_row END;
+        RETURN without_message(CASE
+            WHEN step_row.kind = 'digest' THEN leave_digest(step_row)
+            WHEN delay_is_over THEN ended_step(step_row, 'success', NULL, NULL)
+            ELSE step_row END);
     ELSIF step_row.started_at IS NULL THEN
         step_row.started_at := clock_timestamp();
         -- A condition whose result is unknown, as when it compares a string with a number, counts as false.
         IF step ? 'if'
             AND jsonb_path_match_tz(context, (step ->> 'if')::jsonpath, '{}'::jsonb, true) IS NOT TRUE
         THEN
-            RETURN ended_step(step_row, 'skipped', 'condition', NULL);
+            RETURN without_message(ended_step(step_row, 'skipped', 'condition', NULL));
         ELSIF step ? 'bridge' THEN
             step_row.call_id := call_bridge(run_notification, step, context);
         END IF;
@@ -147,14 +152,14 @@ BEGIN
     IF step_row.call_id IS NOT NULL THEN
         SELECT d.* INTO call_delivery FROM bp_delivery d WHERE d.notification_id = step_row.call_id;
         IF call_delivery.status = 'queued' THEN
-            RETURN step_row;
+            RETURN without_message(step_row);
         ELSIF call_delivery.status <> 'sent' THEN
-            RETURN ended_step(step_row,
+            RETURN without_message(ended_step(step_row,
                 CASE call_delivery.status WHEN 'expired' THEN 'failed' ELSE call_delivery.status END,
-                call_delivery.error, call_delivery.response);
+                call_delivery.error, call_delivery.response));
         END IF;
         DELETE FROM bridge_reply r WHERE r.call_id = step_row.call_id RETURNING r.body INTO reply_body;
     END IF;
-    RETURN perform_step(run_notification, step_row, step, context, reply_body);
+    RETURN perform_step(run_notification, definition, step_row, step, context, reply_body);
 END
 $$;

@@ -43,3 +43,9 @@ CREATE TABLE bridge_reply (
     call_id bigint PRIMARY KEY,
     body    text NOT NULL
 );
+
+-- What has come of advancing a step: its changed row, and any message that it sends. Neither is stored yet.
+CREATE TYPE step_progress AS (step_row workflow_step, message bp_notification);
+
+-- A reason to look at a run: since when there has been one, and the position of the delay step that it ends, if any.
+CREATE TYPE run_wake_up AS (run_id bigint, due_at timestamptz, ending_delay integer);

@@ -16,12 +16,14 @@ CREATE OR REPLACE FUNCTION @extschema@.bp_trigger(
     workflow text, user_id anycompatible, data jsonb DEFAULT NULL,
     idempotency_key text DEFAULT NULL, cancel_key text DEFAULT NULL, options jsonb DEFAULT NULL
 ) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     definition CONSTANT jsonb := type_definition(workflow);
     current_workflow bp_workflow;
     run_notification bp_notification;
     checked_options jsonb;
+    written notification_summary[];
     hint text;
 BEGIN
     BEGIN
@@ -49,13 +51,12 @@ BEGIN
     run_notification.channels := '{}'::text[];
     run_notification.options :=
         run_notification.options || jsonb_build_object('priority', checked_options -> 'priority');
-    run_notification.id := (submit_message(run_notification, '{}'::jsonb, ARRAY[run_notification.user_id])).ids[1];
+    written := write_notifications(run_notification, '{}'::jsonb, ARRAY[run_notification.user_id]);
+    run_notification.id := (written[1]).id;
     IF run_notification.id IS NULL THEN
-        RETURN jsonb_build_object('outcome', 'duplicate', 'runId', (
-            SELECT earlier.id::text FROM bp_notification earlier
-            WHERE (earlier.idempotency_key, earlier.user_id, earlier.type)
-                = (run_notification.idempotency_key, run_notification.user_id, run_notification.type)
-              AND earlier.kind = 'run'));
+        RETURN jsonb_build_object('outcome', 'duplicate', 'runId', duplicated_id(run_notification)::text);
+    ELSIF run_notification.options @> '{"replace": true}' THEN
+        PERFORM cancel_replaced(run_notification, written);
     END IF;
 
     INSERT INTO workflow_run (id, version, event_ids)

@@ -87,7 +87,7 @@ fn a_frozen_senders_late_report_harms_nothing() {
 fn a_save_that_fails_is_repeated_without_the_send_and_nothing_is_claimed_meanwhile() {
     let world = World::default();
     let phone = world.register(1, world.sandbox.apns.iphone());
-    world.db.run("REVOKE EXECUTE ON FUNCTION bp_report FROM bellpush_sender");
+    world.db.run("REVOKE EXECUTE ON FUNCTION bellpush_private.record_results FROM bellpush_sender");
     let sender = world.sender();
     notify_times(&world.db, "1", 1);
     sender.wait_for_log("cannot save results, so not claiming");
@@ -101,7 +101,7 @@ fn a_save_that_fails_is_repeated_without_the_send_and_nothing_is_claimed_meanwhi
     (0..2).for_each(|_| next_tick());
     assert_eq!(phone.requests().len(), 1);
 
-    world.db.run("GRANT EXECUTE ON FUNCTION bp_report TO bellpush_sender");
+    world.db.run("GRANT EXECUTE ON FUNCTION bellpush_private.record_results TO bellpush_sender");
     world.db.until(PUSH_COUNTS, "sent|2");
     assert_eq!(phone.requests().len(), 2);
 }
@@ -146,7 +146,7 @@ fn run_waits_for_a_database_that_is_not_ready_and_stops_cleanly_meanwhile() {
 fn a_sender_that_cannot_save_as_it_stops_says_so() {
     let world = World::default();
     world.register(1, world.sandbox.apns.iphone());
-    world.db.run("REVOKE EXECUTE ON FUNCTION bp_report FROM bellpush_sender");
+    world.db.run("REVOKE EXECUTE ON FUNCTION bellpush_private.record_results FROM bellpush_sender");
     notify_times(&world.db, "1", 1);
     let exit = world.bellpush(&["drain"]);
     assert_eq!(exit.code, Some(1));

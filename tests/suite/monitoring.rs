@@ -181,7 +181,7 @@ fn with_every_log_of_the_sender_and_of_postgres_turned_up_none_has_a_secret_or_a
         let text = std::fs::read_to_string(world.directory.path().join(file)).unwrap();
         secrets.push(text.split_once("KEY-----").unwrap().1[50..64].to_owned());
     }
-    ["cannot POST /3/device/[redacted]", "bp_report($1", "DEBUG:"]
+    ["cannot POST /3/device/[redacted]", "record_results($1", "DEBUG:"]
         .iter()
         .for_each(|part| assert!(written.contains(part), "{part}"));
     assert_eq!(secrets.iter().find(|secret| written.contains(*secret)), None);

@@ -62,8 +62,8 @@ fn each_role_has_its_own_rights_and_default_privileges_give_nobody_any() {
     assert_eq!(
         sender,
         "bp_add_provider bp_backoff bp_claim bp_diagnose bp_report bp_status bp_suspect_tokens bp_tick bp_version \
-         private.arm_doorbell private.check_in private.disarm_doorbell private.notify_and_claim \
-         private.relay_jobs private.unmark_relayed_jobs private:USAGE"
+         private.arm_doorbell private.check_in private.claim_jobs private.disarm_doorbell private.notify_and_claim \
+         private.record_results private.relay_jobs private.unmark_relayed_jobs private:USAGE"
     );
     assert_eq!(
         monitor,
@@ -218,5 +218,5 @@ fn no_function_that_runs_as_the_owner_calls_one_in_the_users_schema_with_argumen
            WHERE pronamespace::regnamespace::text IN ('public', 'bellpush_private') ORDER BY 1, 2"#,
     );
     // The first runs with its caller's own rights.
-    assert_eq!(calls, "notify_and_claim|bp_claim(\nnotify_and_claim|bp_notify(\nqueue_faults|bp_status()");
+    assert_eq!(calls, "notify_and_claim|bp_notify(\nqueue_faults|bp_status()");
 }

@@ -17,7 +17,7 @@ use toml::{Table, Value};
 use crate::providers::KINDS;
 #[cfg(feature = "bullmq")]
 pub use bullmq::BullMq;
-pub use provider::ProviderConfig;
+pub use provider::{Concurrency, ProviderConfig};
 
 /// A config file, read and checked.
 pub struct Config {

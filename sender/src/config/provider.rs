@@ -24,7 +24,7 @@ pub struct ProviderConfig {
     pub key: String,
     /// It is `None` for an unknown kind. That is reported when the provider is built, so `doctor` can check the others.
     pub kind: Option<&'static Kind>,
-    pub concurrency: usize,
+    pub concurrency: Concurrency,
     pub timeout: Duration,
     /// Requests a second.
     pub rate_limit: Option<f64>,
@@ -34,6 +34,21 @@ pub struct ProviderConfig {
     pub registration: Option<Value>,
     /// The keys that only this kind takes.
     own: Table,
+}
+
+/// The bounds of the limit on requests in flight to each host of a provider.
+#[derive(Clone, Copy)]
+pub struct Concurrency {
+    /// Where the limit starts, and the least that it is unless the service is in trouble.
+    pub usual: usize,
+    pub most: usize,
+}
+
+impl Concurrency {
+    /// A limit that never rises above where it starts.
+    pub const fn at_most(requests: usize) -> Self {
+        Self { usual: requests, most: requests }
+    }
 }
 
 #[derive(Deserialize)]
@@ -68,7 +83,7 @@ impl ProviderConfig {
         let config = Self {
             key: key.to_owned(),
             kind,
-            concurrency: concurrency.unwrap_or(defaults.concurrency),
+            concurrency: concurrency.map_or(defaults.concurrency, Concurrency::at_most),
             timeout: timeout.unwrap_or(defaults.timeout.min(queue.visibility_timeout / 2)),
             rate_limit,
             registration: is_in_the_file.then(
@@ -78,7 +93,7 @@ impl ProviderConfig {
             ca_file: ca_file.map(|path| directory.join(path)),
             own,
         };
-        ensure!((1..=10_000).contains(&config.concurrency), "concurrency must be from 1 to 10000");
+        ensure!((1..=10_000).contains(&config.concurrency.most), "concurrency must be from 1 to 10000");
         ensure!(
             config.rate_limit.is_none_or(|rate| (0.1..=1e6).contains(&rate)),
             "rate_limit must be from 0.1 to 1000000 requests a second; leave it out for no limit"

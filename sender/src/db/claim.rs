@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use bellpush_postgres::Params;
 use bellpush_postgres::json::Verbatim;
-use bellpush_postgres::{Params, json_result};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_postgres::Row;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Json, Type};
 
 use super::Db;
-use crate::model::{Delivery, Notification, Report};
+use crate::model::{Delivery, Notification, Priority, Report};
 
 /// The settings that all claims of one sender share.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ pub struct ClaimRequest<'a> {
     pub job_ids: &'a [String],
 }
 
-/// What `bp_claim` handed out.
+/// What a claim handed out.
 pub struct Claim {
     pub deliveries: Vec<Delivery>,
     pub unreadable: Vec<UnreadableDelivery>,
@@ -57,16 +58,19 @@ pub struct Claim {
 
 /// A claimed delivery whose job this sender cannot read.
 pub struct UnreadableDelivery {
-    pub id: String,
+    pub id: i64,
     pub claim: Arc<str>,
     pub cause: String,
 }
 
+/// The columns of `claimed_job` that [`read_claim`] reads, in the order in which it does.
+pub(super) const CLAIM_COLUMNS: &str = "summary, delivery_ids, hosts, tokens, \
+    notification_id, title, body, url, data, priority, ttl, age, collapse_key, options";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ClaimJson {
+struct Summary {
     claim: Arc<str>,
-    jobs: Vec<JobJson>,
     more: bool,
     retry_after: Option<f64>,
     next_due_in: Option<f64>,
@@ -75,83 +79,65 @@ pub(super) struct ClaimJson {
     cursor: Value,
 }
 
-#[derive(Deserialize)]
-struct JobJson {
-    notification: Arc<Notification>,
-    deliveries: Vec<DeliveryJson>,
+/// Whether a row is the last of a claim, and so has its summary and no job.
+pub(super) fn is_summary(row: &Row) -> bool {
+    matches!(row.try_get(0), Ok(Some(Json(IgnoredAny))))
 }
 
-#[derive(Deserialize)]
-struct DeliveryJson {
-    id: String,
-    host: String,
-    token: String,
-}
-
-impl ClaimJson {
-    pub(super) fn into_claim(self, claimed_at: Instant) -> Claim {
-        let jobs = self.jobs.len();
-        let mut deliveries = Vec::with_capacity(jobs);
-        for job in self.jobs {
-            deliveries.extend(job.deliveries.into_iter().map(|DeliveryJson { id, host, token }| Delivery {
-                id,
-                host,
-                token,
-                claimed_at,
-                claim: self.claim.clone(),
-                notification: job.notification.clone(),
-            }));
-        }
-        let retry_after = self.retry_after.map(Duration::from_secs_f64);
-        Claim {
-            deliveries,
-            unreadable: Vec::new(),
-            jobs,
-            retry_after,
-            next_due_in: self.next_due_in.map(Duration::from_secs_f64),
-            more: self.more,
-            held: self.held,
-            skipped: self.skipped,
-            cursor: self.cursor,
-        }
-    }
-}
-
-/// Reads a claim that cannot be read as a whole, so that only the jobs at fault fail. It is several times slower.
-fn read_job_by_job(rows: &[Row], claimed_at: Instant) -> Result<Claim> {
-    let Verbatim(mut whole) = json_result(rows)?;
-    let jobs = std::mem::take(whole.get_mut("jobs").and_then(Value::as_array_mut).context("the claim has no jobs")?);
-    let (mut readable, mut unreadable) = (ClaimJson::deserialize(whole)?, Vec::new());
-    for job in &jobs {
-        match serde_json::from_str(&job.to_string()) {
-            Ok(job) => readable.jobs.push(job),
-            Err(cause) => {
-                let ids =
-                    job["deliveries"].as_array().into_iter().flatten().filter_map(|delivery| delivery["id"].as_str());
-                unreadable.extend(ids.map(|id| UnreadableDelivery {
-                    id: id.to_owned(),
-                    claim: readable.claim.clone(),
-                    cause: cause.to_string(),
+/// Reads the rows of one claim. A job that cannot be read fails alone.
+pub(super) fn read_claim(rows: &[Row], claimed_at: Instant) -> Result<Claim> {
+    let (summary, jobs) = rows.split_last().context("Postgres returned no row")?;
+    let Json(Summary { claim, more, retry_after, next_due_in, held, skipped, cursor }) = summary.try_get(0)?;
+    let (mut deliveries, mut unreadable) = (Vec::with_capacity(jobs.len()), Vec::new());
+    for job in jobs {
+        let ids: Vec<i64> = job.try_get(1)?;
+        match read_job(job) {
+            Ok((notification, destinations)) => {
+                deliveries.extend(ids.into_iter().zip(destinations).map(|(id, (host, token))| Delivery {
+                    id,
+                    host,
+                    token,
+                    claimed_at,
+                    claim: claim.clone(),
+                    notification: notification.clone(),
                 }));
+            }
+            Err(cause) => {
+                let failed = |id| UnreadableDelivery { id, claim: claim.clone(), cause: format!("{cause:#}") };
+                unreadable.extend(ids.into_iter().map(failed));
             }
         }
     }
-    Ok(Claim { unreadable, jobs: jobs.len(), ..readable.into_claim(claimed_at) })
+    let [retry_after, next_due_in] = [retry_after, next_due_in].map(|seconds| seconds.map(Duration::from_secs_f64));
+    Ok(Claim { deliveries, unreadable, jobs: jobs.len(), more, retry_after, next_due_in, held, skipped, cursor })
 }
 
-/// The result of `bp_report`.
-#[derive(Deserialize)]
-pub struct ReportResult {
-    /// The ids of deliveries whose rows were locked. Their outcomes must be reported again.
-    pub again: Vec<String>,
-    /// Reports that SQL could not read.
-    pub invalid: Vec<Value>,
+/// Reads a job's notification, and the host and token of each of its deliveries.
+fn read_job(job: &Row) -> Result<(Arc<Notification>, impl Iterator<Item = (String, String)>)> {
+    let (hosts, tokens): (Vec<String>, Vec<String>) = (job.try_get(2)?, job.try_get(3)?);
+    let Json(Verbatim(Value::Object(data))) = job.try_get(8)? else { bail!("its data is no object") };
+    let notification = Notification {
+        id: job.try_get::<_, i64>(4)?.to_string(),
+        title: job.try_get(5)?,
+        body: job.try_get(6)?,
+        url: job.try_get(7)?,
+        data,
+        priority: Priority::named(job.try_get(9)?).context("its priority is unknown")?,
+        ttl: job.try_get(10)?,
+        age: job.try_get(11)?,
+        collapse_key: job.try_get(12)?,
+        options: job.try_get::<_, Json<_>>(13)?.0,
+    };
+    Ok((Arc::new(notification), hosts.into_iter().zip(tokens)))
 }
 
 impl Db {
     pub async fn claim(&self, request: ClaimRequest<'_>, claim_settings: &ClaimSettings) -> Result<Claim> {
         let ClaimRequest { provider, settings_fingerprint, max_jobs, skip_hosts, cursor, job_ids } = request;
-        let sql = format!("SELECT {}.bp_claim($1, $2, pg_catalog.make_interval(secs => $3), $4)", self.schema);
+        let sql = format!(
+            "SELECT {CLAIM_COLUMNS} FROM {}.claim_jobs($1, $2, pg_catalog.make_interval(secs => $3), $4)",
+            self.private_schema
+        );
         // Each option costs the claim a check, so those that say nothing are left out.
         let options = [
             ("credential", Some(json!(settings_fingerprint))),
@@ -168,15 +154,30 @@ impl Db {
             (&claim_settings.visibility_timeout.as_secs_f64(), Type::FLOAT8),
             (&options, Type::JSONB),
         ];
-        let rows = self.claims.query(&sql, params).await?;
-        match json_result::<ClaimJson>(&rows) {
-            Ok(claim) => Ok(claim.into_claim(claimed_at)),
-            Err(_) => read_job_by_job(&rows, claimed_at),
-        }
+        read_claim(&self.claims.query(&sql, params).await?, claimed_at)
     }
 
-    pub async fn report(&self, reports: &[Report]) -> Result<ReportResult> {
-        let sql = format!("SELECT {}.bp_report($1::pg_catalog.jsonb)", self.schema);
-        json_result(self.reports.query(&sql, &[(&serde_json::to_string(reports)?, Type::TEXT)]).await?)
+    /// Records outcomes. Returns the ids of the deliveries whose rows were locked, which must be reported again.
+    pub async fn report(&self, reports: &[Report]) -> Result<Vec<i64>> {
+        fn column<'a, T>(reports: &'a [Report], field: impl Fn(&'a Report) -> T) -> Vec<T> {
+            reports.iter().map(field).collect()
+        }
+        let sql = format!(
+            "SELECT {}.record_results($1, $2::pg_catalog.uuid[], $3, $4, $5, $6, $7, $8, $9, $10)",
+            self.private_schema
+        );
+        let params: &Params = &[
+            (&column(reports, |report| report.delivery_id), Type::INT8_ARRAY),
+            (&column(reports, |report| &*report.claim), Type::TEXT_ARRAY),
+            (&column(reports, |report| &*report.settings_fingerprint), Type::TEXT_ARRAY),
+            (&column(reports, |report| report.outcome.verdict.name()), Type::TEXT_ARRAY),
+            (&column(reports, |report| report.outcome.error), Type::TEXT_ARRAY),
+            (&column(reports, |report| &report.outcome.response), Type::TEXT_ARRAY),
+            (&column(reports, |report| &report.outcome.message_id), Type::TEXT_ARRAY),
+            (&column(reports, |report| report.outcome.retry_after), Type::FLOAT8_ARRAY),
+            (&column(reports, |report| report.outcome.dead_since), Type::FLOAT8_ARRAY),
+            (&column(reports, |report| report.outcome.reply.as_deref().map(Value::to_string)), Type::TEXT_ARRAY),
+        ];
+        Ok(self.reports.query(&sql, params).await?.first().context("Postgres returned no row")?.try_get(0)?)
     }
 }

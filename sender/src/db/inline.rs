@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
 use super::Db;
-use super::claim::{Claim, ClaimJson, ClaimSettings};
+use super::claim::{CLAIM_COLUMNS, Claim, ClaimSettings, is_summary, read_claim};
 use crate::api::{DeliveryReceipt, Message};
 
 /// The result of `bp_notify`.
@@ -30,7 +30,7 @@ impl Db {
         claim_settings: &ClaimSettings,
     ) -> Result<(NotifyResult, Vec<Claim>)> {
         let sql = format!(
-            "SELECT {}.notify_and_claim($1, $2, $3, $4, $5, $6, $7, $8, pg_catalog.make_interval(secs => $9),
+            "SELECT {CLAIM_COLUMNS} FROM {}.notify_and_claim($1, $2, $3, $4, $5, $6, $7, $8, pg_catalog.make_interval(secs => $9),
                  $10, $11, $12, $13, $14, pg_catalog.make_interval(secs => $15), $16)",
             self.private_schema
         );
@@ -53,8 +53,9 @@ impl Db {
             (&claim_settings.visibility_timeout.as_secs_f64(), Type::FLOAT8),
             (&json!({ "onlyUsers": claim_settings.only_users }), Type::JSONB),
         ];
-        let (notified, claims): (NotifyResult, Vec<ClaimJson>) = json_result(self.claims.query(&sql, params).await?)?;
-        Ok((notified, claims.into_iter().map(|claim| claim.into_claim(claimed_at)).collect()))
+        let rows = self.claims.query(&sql, params).await?;
+        let claims = rows.split_inclusive(is_summary).skip(1).map(|rows| read_claim(rows, claimed_at));
+        Ok((json_result(&rows)?, claims.collect::<Result<_>>()?))
     }
 
     pub async fn deliveries_of(&self, notification_id: &str) -> Result<Vec<DeliveryReceipt>> {

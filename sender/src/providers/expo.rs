@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::fit::{self, Content};
 use super::payload::{self, members, object, text};
 use super::{Kind, Limits, Provider, SendFuture};
-use crate::config::ProviderConfig;
+use crate::config::{Concurrency, ProviderConfig};
 use crate::model::{Delivery, Outcome, Priority, Verdict};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
@@ -18,7 +18,7 @@ use crate::net::{keys, urls};
 
 pub const KIND: Kind = Kind {
     // The rate is Expo's limit for a project.
-    defaults: Limits { concurrency: 100, rate_limit: Some(600.0), ..Limits::USUAL },
+    defaults: Limits { concurrency: Concurrency::at_most(100), rate_limit: Some(600.0), ..Limits::USUAL },
     ..Kind::new("expo", |config, _| Ok(Box::new(Expo::new(config)?)))
 };
 

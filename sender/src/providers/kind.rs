@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{KINDS, Provider};
-use crate::config::{Config, ProviderConfig};
+use crate::config::{Concurrency, Config, ProviderConfig};
 
 type Build = fn(&ProviderConfig, &Config) -> Result<Box<dyn Provider>>;
 
@@ -25,18 +25,19 @@ pub struct Kind {
 /// The values of `concurrency`, `timeout` and `rate_limit` for a provider whose config does not set them.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    pub concurrency: usize,
+    pub concurrency: Concurrency,
     pub timeout: Duration,
     /// In requests a second.
     pub rate_limit: Option<f64>,
 }
 
 impl Limits {
-    pub const USUAL: Self = Self { concurrency: 20, timeout: Duration::from_secs(30), rate_limit: None };
+    pub const USUAL: Self =
+        Self { concurrency: Concurrency::at_most(20), timeout: Duration::from_secs(30), rate_limit: None };
 
-    /// This fills two HTTP/2 connections, which is 2,000 sends a second to a service 100 ms away. The usual timeout
-    /// suits Google, which asks for ten seconds or more.
-    pub const PUSH: Self = Self { concurrency: 200, ..Self::USUAL };
+    /// It starts with two full HTTP/2 connections, and may grow to forty, which is 40,000 sends a second to a service
+    /// 100 ms away. The usual timeout suits Google, which asks for ten seconds or more.
+    pub const PUSH: Self = Self { concurrency: Concurrency { usual: 200, most: 4000 }, ..Self::USUAL };
 }
 
 impl Kind {

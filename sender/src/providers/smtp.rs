@@ -21,13 +21,13 @@ use url::Host;
 use super::email::{self, Email};
 use super::smtp_refusal::{self, Stage};
 use super::{Kind, Limits, Provider, SendFuture};
-use crate::config::ProviderConfig;
+use crate::config::{Concurrency, ProviderConfig};
 use crate::model::{Delivery, Outcome, ServiceHealth, Verdict};
 use crate::net::keys::fingerprint;
 
 pub const KIND: Kind = Kind {
     // Each send takes a connection, and mail servers allow few.
-    defaults: Limits { concurrency: 5, timeout: Duration::from_secs(60), ..Limits::USUAL },
+    defaults: Limits { concurrency: Concurrency::at_most(5), timeout: Duration::from_secs(60), ..Limits::USUAL },
     is_ranked: true,
     ..Kind::new("smtp", |config, _| Ok(Box::new(Smtp::new(config)?)))
 };

@@ -13,8 +13,9 @@ use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::hosts::{Capacity, Host, HostLimiter, Hosts, Slot};
+use super::hosts::{Capacity, Host, Hosts};
 use super::metrics::{Metrics, ProviderMetrics};
+use super::slots::{HostLimiter, Slot};
 use crate::config::{Config, ProviderConfig};
 use crate::db::UnreadableDelivery;
 use crate::model::{Delivery, Outcome, Priority, Report, Verdict};
@@ -184,11 +185,12 @@ impl Dispatcher {
             None => Outcome::not_tried(Duration::ZERO),
         };
 
-        self.metrics.count_request(started_at.elapsed());
+        let ended_at = Instant::now();
+        self.metrics.count_request(ended_at - started_at);
         let (was_open, is_open) = self.update(delivery, |host| {
             let was_open = host.breaker.is_open();
             host.started -= 1;
-            host.count_answer();
+            host.count_answer(&outcome, started_at, ended_at);
             host.breaker.record(outcome.health, permit.probe.is_some(), || self.recipient_hash(delivery));
             (was_open, host.breaker.is_open())
         });

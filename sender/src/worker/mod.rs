@@ -9,6 +9,7 @@ mod backend;
 mod bullmq;
 mod circuit_breaker;
 mod claim_loop;
+mod concurrency;
 mod dispatcher;
 mod doctor;
 mod doorbell;
@@ -18,6 +19,7 @@ mod metrics;
 mod monitor;
 mod pipeline;
 mod reporter;
+mod slots;
 mod tick;
 
 use std::net::SocketAddr;

@@ -16,7 +16,7 @@ use crate::db::Db;
 use crate::model::{Report, Verdict};
 
 const MAX_BATCH: usize = 1000;
-/// A call of `bp_report` costs as much as twenty of its results. So a batch that is not full waits until this long
+/// A report costs as much as twenty-five of its results. So a batch that is not full waits until this long
 /// after the last one.
 const GATHER_FOR: Duration = Duration::from_millis(50);
 /// With this many results unsaved, claiming stops. That bounds both memory and how much is sent twice after a crash.
@@ -114,7 +114,7 @@ impl Reporter {
 async fn keep_saving(mut saver: Saver, mut reports: mpsc::UnboundedReceiver<Report>, flush_now: Arc<Notify>) {
     let (mut batch, mut next_at) = (Vec::new(), Instant::now());
     loop {
-        // Any reports still in the batch are those that `bp_report` handed back, because their rows were locked.
+        // Any reports still in the batch are those that SQL handed back, because their rows were locked.
         let handed_back = batch.len();
         let longest_wait = if handed_back == 0 && saver.refused.is_empty() { Duration::MAX } else { OFFER_AGAIN_AFTER };
         if timeout(longest_wait, reports.recv_many(&mut batch, MAX_BATCH)).await == Ok(0) {
@@ -208,7 +208,7 @@ impl Saver {
         }
     }
 
-    /// Calls `bp_report`, and leaves in `reports` those whose rows were locked. An error means that the database
+    /// Reports, and leaves in `reports` those whose rows were locked. An error means that the database
     /// refuses these reports. While it refuses even an empty report, the fault is not theirs, so this waits and tries
     /// again.
     async fn offer(&mut self, reports: &mut Vec<Report>) -> Result<()> {
@@ -223,11 +223,8 @@ impl Saver {
         };
         self.backoff.reset();
         let offered = reports.len();
-        if let Ok(reported) = &answer {
-            for invalid in &reported.invalid {
-                tracing::error!("bp_report could not read a result: {invalid}");
-            }
-            reports.retain(|report| reported.again.contains(&report.delivery_id));
+        if let Ok(again) = &answer {
+            reports.retain(|report| again.contains(&report.delivery_id));
         }
         self.state.send_modify(|state| {
             state.failing = false;

@@ -1,0 +1,63 @@
+-- bp_report, through which a worker in any language gives its results to record_results.
+
+-- A JSON number as a float8, or NULL for any other value. One that is too large or too small for that is first brought
+-- within range.
+CREATE OR REPLACE FUNCTION as_seconds(value jsonb) RETURNS float8
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN jsonb_typeof(value) = 'number' THEN round(least(greatest(value::numeric, 0), 1e12), 6)::float8 END;
+
+-- No check or conversion here can raise an error, so one bad result never fails the rest of its batch.
+CREATE OR REPLACE FUNCTION @extschema@.bp_report(results jsonb) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET jit = off AS $$
+DECLARE
+    again bigint[];
+    invalid jsonb;
+BEGIN
+    IF jsonb_typeof(results) IS DISTINCT FROM 'array' THEN
+        PERFORM raise_error('invalid', 'results', 'results must be a JSON array',
+            'Pass [{"deliveryId": "...", "claim": "...", "outcome": "sent"}, ...].');
+    END IF;
+    WITH given AS MATERIALIZED (
+        SELECT e.position, e.r ->> 'deliveryId' AS id, e.r -> 'claim' AS claim, e.r ->> 'outcome' AS outcome,
+               e.r ->> 'error' AS error, e.r ->> 'response' AS response, e.r ->> 'messageId' AS message_id,
+               e.r ->> 'credential' AS credential, e.r -> 'retryAfter' AS retry_after, e.r -> 'deadSince' AS dead_since,
+               e.r -> 'reply' AS reply
+        FROM jsonb_array_elements(results) WITH ORDINALITY e (r, position)
+    ),
+    checked AS MATERIALIZED (
+        SELECT given.*, CASE
+            WHEN (octet_length(given.id) BETWEEN 1 AND 18 AND ltrim(given.id, '0123456789') = '') IS NOT TRUE
+                THEN 'deliveryId must be the id of a delivery'
+            WHEN jsonb_typeof(given.claim) IS DISTINCT FROM 'string'
+                THEN 'claim must be the claim that bp_claim returned'
+            WHEN (given.outcome IN ('sent', 'retry', 'rejected', 'dead_token', 'suspect_token', 'ambiguous',
+                                    'credential_fault', 'not_tried')) IS NOT TRUE
+                THEN 'outcome must be sent, retry, rejected, dead_token, suspect_token, ambiguous, '
+                     'credential_fault or not_tried'
+            WHEN given.error !~ '^[a-z][a-z0-9_]{0,63}$' OR given.error = 'max_attempts'
+                THEN 'error must be a snake_case code of up to 64 characters, other than max_attempts'
+            WHEN jsonb_typeof(given.retry_after) NOT IN ('number', 'null')
+                THEN 'retryAfter must be a number of seconds'
+            WHEN jsonb_typeof(given.dead_since) NOT IN ('number', 'null')
+                THEN 'deadSince must be a number of seconds since 1970'
+        END AS fault
+        FROM given
+    )
+    SELECT record_results(
+               array_agg(c.id::bigint),
+               -- A claim that is no uuid is like any other that does not have the lease.
+               array_agg(CASE WHEN is_uuid(c.claim #>> '{}') THEN (c.claim #>> '{}')::uuid END),
+               array_agg(coalesce(left(c.credential, 255), '')), array_agg(c.outcome), array_agg(c.error),
+               array_agg(c.response), array_agg(c.message_id),
+               array_agg(as_seconds(c.retry_after)), array_agg(as_seconds(c.dead_since)), array_agg(c.reply::text)),
+           (SELECT coalesce(jsonb_agg(jsonb_build_object('index', bad.position - 1, 'error', bad.fault)), '[]')
+            FROM checked bad WHERE bad.fault IS NOT NULL)
+    INTO again, invalid
+    FROM checked c WHERE c.fault IS NULL;
+    RETURN jsonb_build_object('again', again::text[], 'invalid', invalid);
+END
+$$;
+
+COMMENT ON FUNCTION @extschema@.bp_report IS
+    'For senders: records an array of {deliveryId, claim, outcome, ...}. Returns {again, invalid}: '
+    'the deliveries to report again because their rows were locked, and the results that it could not read.';

@@ -1,0 +1,96 @@
+-- Writing the notifications of a message, one for each user.
+
+-- Inserts notifications, and returns the ids of those that were left out as duplicates. Either all of them have an
+-- idempotency key, or none has.
+CREATE OR REPLACE FUNCTION insert_notifications(notifications bp_notification[], have_keys boolean) RETURNS bigint[]
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    duplicate_ids bigint[];
+BEGIN
+    IF NOT have_keys THEN
+        INSERT INTO bp_notification SELECT * FROM unnest(notifications);
+        RETURN NULL;
+    END IF;
+    -- The unique index decides a race between callers with one idempotency key: the second waits for the first,
+    -- and writes its notification only if the first rolls back.
+    WITH written AS (
+        INSERT INTO bp_notification SELECT * FROM unnest(notifications) ON CONFLICT DO NOTHING RETURNING id
+    )
+    SELECT array_agg(n.id) INTO duplicate_ids FROM unnest(notifications) n WHERE n.id NOT IN (SELECT id FROM written);
+    RETURN duplicate_ids;
+END
+$$;
+
+-- Writes a notification of a checked message for each user, with the text from the content in `definition`. Returns
+-- their summaries, without those of duplicates, or NULL if there are no users.
+--
+-- `user_ids` must be distinct and sorted, so that two transactions lock their keys in the same order.
+CREATE OR REPLACE FUNCTION write_notifications(message bp_notification, definition jsonb, user_ids text[])
+RETURNS notification_summary[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    data CONSTANT jsonb := message.data;
+    owner_id text;
+    notification bp_notification;
+    summaries notification_summary[];
+    duplicate_ids bigint[];
+    -- Rows are inserted a few megabytes at a time, because each user may have a large text of their own.
+    unwritten bp_notification[];
+    unwritten_bytes integer := 0;
+BEGIN
+    IF cardinality(user_ids) > 1 AND message.content_id IS NULL THEN
+        message := with_shared_content(message);
+    END IF;
+    IF message.content_id IS NOT NULL THEN
+        message.data := '{}'::jsonb;
+    END IF;
+    IF message.options @> '{"replace": true}' THEN
+        PERFORM lock_caller_key(ARRAY['replace', u.id, message.cancel_key]) FROM unnest(user_ids) u (id);
+    END IF;
+
+    FOREACH owner_id IN ARRAY user_ids LOOP
+        message.id := nextval('notification_id_seq');
+        message.user_id := owner_id;
+        notification := CASE WHEN definition ? 'content' THEN personalised(message, data, definition) ELSE message END;
+        summaries := summaries || summary_of(notification, notification.due_at);
+        unwritten := unwritten || notification;
+        unwritten_bytes := unwritten_bytes + pg_column_size(notification);
+        IF unwritten_bytes > 2000000 THEN
+            duplicate_ids := duplicate_ids || insert_notifications(unwritten, message.idempotency_key IS NOT NULL);
+            unwritten := NULL;
+            unwritten_bytes := 0;
+        END IF;
+    END LOOP;
+    duplicate_ids := duplicate_ids || insert_notifications(unwritten, message.idempotency_key IS NOT NULL);
+
+    IF duplicate_ids IS NULL THEN
+        RETURN summaries;
+    ELSIF cardinality(duplicate_ids) = cardinality(user_ids) THEN
+        PERFORM release_content(ARRAY[message.content_id]);
+    END IF;
+    RETURN summaries_except(summaries, duplicate_ids);
+END
+$$;
+
+-- The id of the earlier notification whose idempotency key made this one a duplicate.
+CREATE OR REPLACE FUNCTION duplicated_id(duplicate bp_notification) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT earlier.id FROM bp_notification earlier
+        WHERE (earlier.idempotency_key, earlier.user_id, earlier.type, earlier.kind)
+            = (duplicate.idempotency_key, duplicate.user_id, duplicate.type, duplicate.kind));
+END
+$$;
+
+-- For a message with "replace": cancels what its notifications replace. A duplicate or a throttled notification
+-- replaces nothing, because the user would then get neither the old one nor the new one.
+CREATE OR REPLACE FUNCTION cancel_replaced(message bp_notification, notifications notification_summary[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM cancel_for_users(ARRAY(
+        SELECT n.user_id FROM unnest(notifications) n
+        WHERE NOT EXISTS (SELECT FROM throttled_notification t WHERE t.notification_id = ANY (ARRAY[n.id]))
+    ), message.cancel_key, (notifications[1]).id, message.broadcast_id);
+END
+$$;
