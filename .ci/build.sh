@@ -78,7 +78,7 @@ build_tests() {
     mapfile -t UNIT_TESTS < <(grep -vxF "$SUITE" "$list")
 }
 
-# For the upgrade tests: builds the last release from its archive, since a shallow clone lacks its commit. Sets
+# For the upgrade tests and the benchmarks: builds the last release from its archive, since a shallow clone lacks its commit. Sets
 # RELEASE to a directory with its source, its sender and its extension's script.
 build_release() {
     local version

@@ -21,6 +21,11 @@ install_extension_in() {
     install -m644 --target-directory "$("$1/bin/pg_config" --sharedir)/extension" "$EXTENSION"/extension/*
 }
 
+# The release's control file is left out, so that this version stays the default.
+install_release_in() {
+    install -m644 --target-directory "$("$1/bin/pg_config" --sharedir)/extension" "$RELEASE"/*.sql
+}
+
 copy_postgres_into() {
     if postgres_is_from_apt; then
         tar -C / -c "usr/lib/postgresql/$PG" "usr/share/postgresql/$PG" |

@@ -41,7 +41,9 @@ BEGIN
             WHERE d.id = ANY (delivery_ids)));
     END IF;
     IF run_ids IS NOT NULL THEN
-        PERFORM wake_runs(run_ids, NULL, clock_timestamp());
+        -- Only the answer of a bridge can reopen a run that has finished.
+        PERFORM wake_runs(CASE channel WHEN 'bridge' THEN run_ids ELSE hook_unfinished_runs(run_ids) END,
+            NULL, clock_timestamp());
     END IF;
     IF channel IN ('email', 'sms') OR channel = 'push' AND (provider_kind_of(provider)).has_polled_receipts THEN
         PERFORM track_for_receipts(delivery_ids);

@@ -79,8 +79,8 @@ pub fn beside_add_job(rig: &Rig, report: &mut Report) {
         let rate = |index: usize| median(runs[index].iter().map(|run| run.rate));
         let ratio = rate(0) / rate(1).max(rate(2));
         match clients {
-            1 => report.row("bp_notify, one client, × add_job's latency", 1.0 / ratio, Goal::AtMost(1.3)),
-            _ => report.row("bp_notify, 32 clients, × add_job's rate", ratio, Goal::AtLeast(1.5)),
+            1 => report.row("bp_notify, one client, × add_job's latency", 1.0 / ratio, Goal::AtMost(0.9)),
+            _ => report.row("bp_notify, 32 clients, × add_job's rate", ratio, Goal::AtLeast(1.6)),
         }
     }
 }

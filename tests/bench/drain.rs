@@ -13,8 +13,6 @@ use crate::workload::Service;
 const BACKLOG: usize = 100_000;
 /// The plain recipe would take minutes over the whole backlog.
 const PLAIN_BACKLOG: usize = 4_000;
-/// What docs/performance.md advises for services that are 100 ms away.
-const DISTANT_CONCURRENCY: i64 = 3000;
 
 pub struct Run {
     rate: f64,
@@ -28,9 +26,7 @@ pub struct Run {
 /// Drains a copy of `template`. The first fifth is not timed, so that Node's compiler has warmed up. The
 /// clock stops when every outcome is recorded.
 fn run(rig: &Rig, contender: Contender, template: &Store, pushes: usize, distant: bool) -> Run {
-    run_with(rig, template, pushes, distant, |store| {
-        rig.start(contender, store, distant.then_some(DISTANT_CONCURRENCY))
-    })
+    run_with(rig, template, pushes, distant, |store| rig.start(contender, store))
 }
 
 pub fn run_with(
@@ -105,8 +101,14 @@ pub fn beside_the_peer(rig: &Rig, report: &mut Report, service: Service) {
             report.detail(&format!("{limit} alone: {}/s, of which Bellpush reaches {share:.0}%", spread(rates)));
         }
     }
-    let goal = Goal::AtLeast(if service == Service::WebPush { 3.0 } else { 2.0 });
+    let goal = Goal::AtLeast(if service == Service::WebPush { 3.0 } else { 2.2 });
     report.row(&format!("{} drain, × the tuned peer", service.name()), ours / tuned, goal);
+    let postgres = |runs: &[Run]| median(runs.iter().map(|run| run.cpu.postgres / run.timed));
+    let faster_peer = &runs[if rate(&runs[1]) > rate(&runs[2]) { 1 } else { 2 }];
+    let name = format!("{} drain, Postgres's CPU a push, × the tuned peer's", service.name());
+    report.row(&name, postgres(&runs[0]) / postgres(faster_peer), Goal::AtMost(1.3));
+    let megabytes = median(runs[0].iter().map(|run| run.megabytes[1]));
+    report.row(&format!("{} drain, the sender's peak, MB", service.name()), megabytes, Goal::AtMost(64.0));
     report.drains.push((service.name(), [ours, tuned, rate(&runs[3])]));
 }
 
@@ -114,9 +116,9 @@ pub fn to_distant_services(rig: &Rig, report: &mut Report) {
     let pushes = rig.size(2 * BACKLOG);
     let template = backlog(rig, Contender::Bellpush, Service::Apns, pushes).into_template();
     let runs = interleaved(rig, &[false, true], |&distant| run(rig, Contender::Bellpush, &template, pushes, distant));
-    report.detail(&describe("no delay, default concurrency", &runs[0]));
-    report.detail(&describe(&format!("100 ms, concurrency = {DISTANT_CONCURRENCY}"), &runs[1]));
-    report.row("services that take 100 ms, × the no-delay rate", rate(&runs[1]) / rate(&runs[0]), Goal::AtLeast(0.7));
+    report.detail(&describe("no delay", &runs[0]));
+    report.detail(&describe("100 ms", &runs[1]));
+    report.row("services that take 100 ms, × the no-delay rate", rate(&runs[1]) / rate(&runs[0]), Goal::AtLeast(0.8));
 }
 
 /// Gives each user `each` notifications that went out long ago, with an inbox item and a sent push.

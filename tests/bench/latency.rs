@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use bellpush_tests::PATIENCE;
 use bellpush_tests::database::{Session, lit};
 
-use crate::figures::{Goal, Report, interleaved, percentile};
-use crate::rig::{Contender, Rig};
+use crate::figures::{Goal, Report, interleaved, median, percentile, spread};
+use crate::rig::{Contender, Rig, Store};
 use crate::workload::{Service, message, payload};
 
 /// The user whose pushes are timed.
@@ -46,7 +46,7 @@ pub fn beside_the_peer(rig: &Rig, report: &mut Report) {
     });
     rig.sink.reset();
     let arrivals = rig.sink.watch(USER);
-    let sample = |(_, store, call): &(_, crate::rig::Store, String), count: usize, gap: u64| -> Vec<f64> {
+    let sample = |(_, store, call): &(_, Store, String), count: usize, gap: u64| -> Vec<f64> {
         (0..rig.size(count)).map(|_| time(store, call, &arrivals, Duration::from_millis(gap))).collect()
     };
     // Until connections are open, plans cached and Node's compiler warm.
@@ -64,13 +64,11 @@ pub fn beside_the_peer(rig: &Rig, report: &mut Report) {
     }
 }
 
-pub fn during_a_broadcast(rig: &Rig, report: &mut Report) {
-    let audience = rig.size(1_000_000);
-    let store = rig.store(Contender::Bellpush, &[Service::Apns], USER..=USER + audience);
-    store.run(&format!("INSERT INTO bp_subscription SELECT 'news', user_id FROM bp_device WHERE user_id <> '{USER}'"));
-    store.settle();
+/// Returns the seconds until a broadcast's last push is recorded, and the milliseconds that each high push took meanwhile.
+fn broadcast(rig: &Rig, contender: Contender, template: &Store, audience: usize) -> (f64, Vec<f64>) {
+    let store = template.copy();
     rig.sink.reset();
-    let (arrivals, _sender) = (rig.sink.watch(USER), rig.start_idle(Contender::Bellpush, &store));
+    let (arrivals, _sender) = (rig.sink.watch(USER), rig.start_idle(contender, &store));
 
     let (call, started_at) = (format!("bp_notify({USER}, {}, priority => 'high')", message()), Instant::now());
     store.run(&format!("SELECT bp_broadcast('news', {})", message()));
@@ -79,9 +77,27 @@ pub fn during_a_broadcast(rig: &Rig, report: &mut Report) {
         assert!(started_at.elapsed() < Duration::from_secs(1800), "the broadcast did not end");
         times.push(time(&store, &call, &arrivals, Duration::from_millis(100)));
     }
-    let took = (rig.finish(&store, audience + times.len()) - started_at).as_secs_f64();
+    ((rig.finish(&store, audience + times.len()) - started_at).as_secs_f64(), times)
+}
 
-    report.detail(&format!("a broadcast to {audience} users arrived in {took:.0} s, fan-out included"));
-    report.detail(&describe("high pushes meanwhile", &times));
-    report.row("a high push during a broadcast, p99, ms", percentile(times, 0.99), Goal::AtMost(250.0));
+pub fn during_a_broadcast(rig: &Rig, report: &mut Report) {
+    let audience = rig.size(1_000_000);
+    let entries = [Contender::Bellpush, Contender::LastRelease].map(|contender| {
+        let store = rig.store(contender, &[Service::Apns], USER..=USER + audience);
+        store.run(&format!(
+            "INSERT INTO bp_subscription SELECT 'news', user_id FROM bp_device WHERE user_id <> '{USER}'"
+        ));
+        (contender, store.into_template())
+    });
+    let runs = interleaved(rig, &entries, |(contender, template)| broadcast(rig, *contender, template, audience));
+
+    let seconds = |index: usize| runs[index].iter().map(|(seconds, _)| *seconds);
+    let times = |index: usize| runs[index].iter().flat_map(|(_, times)| times.clone()).collect::<Vec<_>>();
+    for (index, (contender, _)) in entries.iter().enumerate() {
+        let name = contender.name();
+        report.detail(&format!("{name}: {audience} users in {} s, fan-out included", spread(seconds(index))));
+        report.detail(&describe("high pushes meanwhile", &times(index)));
+    }
+    report.row("a broadcast, × the last release's time", median(seconds(0)) / median(seconds(1)), Goal::AtMost(0.75));
+    report.row("a high push during a broadcast, p99, ms", percentile(times(0), 0.99), Goal::AtMost(250.0));
 }

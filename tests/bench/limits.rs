@@ -28,24 +28,28 @@ pub fn sql_alone(store: &Store, service: Service, pushes: usize) -> f64 {
     let (done, rate) = on_every_core(|| {
         let (mut client, mut done, mut cursor) = (Session::open(&url).client.into_inner(), 0, Value::Null);
         loop {
-            let options = json!({ "cursor": cursor });
-            let claim = client.query_one("SELECT bp_claim($1, 500, options => $2)", &[&service.key(), &options]);
-            let mut claim: Value = claim.unwrap().get(0);
-            let results = claim["jobs"].as_array().unwrap().iter().map(|job| {
-                format!(
-                    r#"{{"deliveryId":{},"claim":{},"outcome":"sent","response":"200","messageId":{1}}}"#,
-                    job["deliveries"][0]["id"], claim["claim"]
-                )
-            });
-            let results: Vec<String> = results.collect();
-            if results.is_empty() {
+            let options = json!({ "cursor": cursor, "credential": "settings" });
+            let claim = "SELECT * FROM bellpush_private.claim_jobs($1, 500, NULL, $2)";
+            let mut jobs = client.query(claim, &[&service.key(), &options]).unwrap();
+            let mut summary: Value = jobs.pop().unwrap().get("summary");
+            let mut ids: Vec<i64> = jobs.iter().flat_map(|job| job.get::<_, Vec<i64>>("delivery_ids")).collect();
+            if ids.is_empty() {
                 return done;
             }
-            let batch = format!("[{}]", results.join(","));
-            let mut report =
-                || client.query_one("SELECT bp_report($1::text::jsonb) -> 'again' = '[]'", &[&batch]).unwrap();
-            assert!((0..1000).any(|_| report().get(0)), "some results were handed back every time");
-            (done, cursor) = (done + results.len(), claim["cursor"].take());
+            done += ids.len();
+            let mut report = || {
+                let all = |text: &str| vec![text.to_owned(); ids.len()];
+                let claims = all(summary["claim"].as_str().unwrap());
+                let sql = "SELECT bellpush_private.record_results(
+                    $1, $2::text[]::uuid[], $3, $4, NULL, $5, $2, NULL, NULL, NULL)";
+                ids = client
+                    .query_one(sql, &[&ids, &claims, &all("settings"), &all("sent"), &all("200")])
+                    .unwrap()
+                    .get(0);
+                ids.is_empty()
+            };
+            assert!((0..1000).any(|_| report()), "some results were handed back every time");
+            cursor = summary["cursor"].take();
         }
     });
     assert_eq!(

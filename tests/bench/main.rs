@@ -2,6 +2,8 @@
 
 mod calls;
 mod chart;
+mod counts;
+mod disk;
 mod drain;
 mod figures;
 mod latency;
@@ -12,6 +14,7 @@ mod rig;
 mod scaling;
 mod sink;
 mod steady;
+mod ticks;
 mod usage;
 mod web;
 mod workload;
@@ -63,8 +66,12 @@ enum Measure {
     Calls,
     /// From commit to arrival, idle and at 100 a second
     Latency,
-    /// High pushes during a broadcast to a million users
+    /// A broadcast to a million users beside the last release's, and high pushes meanwhile
     Broadcast,
+    /// A scheduled send, a digest's close and a two-step run, beside the last release
+    Ticks,
+    /// The instructions that Postgres runs for a call and for a push
+    Counts,
     /// Draining to a service that takes 100 ms to answer
     Distant,
     /// Draining ten times the backlog, over ten times the history
@@ -122,6 +129,8 @@ fn main() {
             Measure::Calls => calls::beside_add_job(&rig, &mut report),
             Measure::Latency => latency::beside_the_peer(&rig, &mut report),
             Measure::Broadcast => latency::during_a_broadcast(&rig, &mut report),
+            Measure::Ticks => ticks::beside_the_last_release(&rig, &mut report),
+            Measure::Counts => counts::instructions(&mut report),
             Measure::Distant => drain::to_distant_services(&rig, &mut report),
             Measure::Scale => drain::at_ten_times_the_size(&rig, &mut report),
             Measure::Snapshot => steady::under_a_held_snapshot(&rig, &mut report),
@@ -134,8 +143,8 @@ fn main() {
             Measure::Backlogs => neighbours::first_step_behind_backlogs(&rig, &mut report),
             Measure::Growth => neighbours::at_ten_times_the_size(&rig, &mut report),
             Measure::LargeBody => neighbours::large_body(&rig, &mut report),
-            Measure::Sql => psql(&rig, "scale.psql"),
-            Measure::Disk => psql(&rig, "disk.psql"),
+            Measure::Sql => scale_of_the_sql(&rig),
+            Measure::Disk => disk::bytes_of_a_notification(&rig, &mut report),
             Measure::Refusals => refusals::slowest(&rig, &mut report),
         }
     }
@@ -149,9 +158,9 @@ fn main() {
     }
 }
 
-fn psql(rig: &Rig, script: &str) {
+fn scale_of_the_sql(rig: &Rig) {
     let mut psql = Command::new(postgres_program("psql"));
     psql.args([&cluster_url(), "--quiet", "--no-psqlrc", &format!("--set=users={}", rig.size(100_000))]);
-    psql.arg(format!("--file={}/bench/{script}", env!("CARGO_MANIFEST_DIR")));
-    assert!(psql.status().unwrap().success(), "{script} failed");
+    psql.arg(format!("--file={}/bench/scale.psql", env!("CARGO_MANIFEST_DIR")));
+    assert!(psql.status().unwrap().success(), "scale.psql failed");
 }

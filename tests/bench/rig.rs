@@ -17,11 +17,14 @@ use toml::toml;
 use crate::sink::Sink;
 use crate::workload::{SECOND_DEVICE, Service, message, payload};
 
+const LAST_RELEASE: &str = include_str!("../../extension/releases.txt");
 const SUBJECT: &str = "mailto:ops@example.com";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Bellpush,
+    /// Bellpush as it was last released.
+    LastRelease,
     /// With so many processes.
     Tuned(usize),
     /// The tuned peer with `refetchDelay`, which makes it cheaper under a stream of calls, and its pushes later.
@@ -33,6 +36,7 @@ impl Contender {
     pub fn name(self) -> String {
         match self {
             Self::Bellpush => "Bellpush".to_owned(),
+            Self::LastRelease => "the last release".to_owned(),
             Self::Tuned(1) => "tuned peer, 1 process".to_owned(),
             Self::Tuned(processes) => format!("tuned peer, {processes} processes"),
             Self::Delaying => "tuned peer with refetchDelay".to_owned(),
@@ -88,21 +92,27 @@ impl Rig {
 
     /// A database for this contender, whose `users` each have a device with each service.
     pub fn store(&self, contender: Contender, services: &[Service], users: RangeInclusive<usize>) -> Store<'_> {
-        let store = self.create("template0", contender == Contender::Bellpush);
+        let store = self.create("template0", matches!(contender, Contender::Bellpush | Contender::LastRelease));
         if !store.is_bellpush {
             let migrate = "require('graphile-worker').runMigrations({ connectionString: process.argv[1] })";
             Process::start(Command::new("node").args(["--eval", migrate, &store.url()])).wait().success();
             store.run(include_str!("peer/schema.sql"));
             return store;
         }
-        store.run("CREATE EXTENSION bellpush");
+        let devices = if contender == Contender::Bellpush {
+            store.run("CREATE EXTENSION bellpush");
+            "bellpush_private.bp_device"
+        } else {
+            store.run(&format!("CREATE EXTENSION bellpush VERSION '{}'", LAST_RELEASE.lines().next_back().unwrap()));
+            "bp_device"
+        };
         for (index, service) in services.iter().enumerate() {
             let (key, token) = (service.key(), service.token(&self.sink, &format!("u + {}", index * SECOND_DEVICE)));
             let host = if *service == Service::WebPush { &self.sink.host } else { "" };
             // The rows that bp_register_device would write, in a small part of its time.
             store.run(&format!(
                 "SELECT bp_add_provider('{key}');
-                 INSERT INTO bellpush_private.bp_device (user_id, provider, host, token, fingerprint, registered_at)
+                 INSERT INTO {devices} (user_id, provider, host, token, fingerprint, registered_at)
                  SELECT u, '{key}', '{host}', t #>> '{{}}', sha256(t::text::bytea), now() FROM generate_series({}, {}) u, LATERAL {token} t",
                 users.start(),
                 users.end()
@@ -111,10 +121,17 @@ impl Rig {
         store
     }
 
-    /// Starts a contender's workers. `concurrency` is for Bellpush, whose settings are otherwise the defaults.
-    pub fn start(&self, contender: Contender, store: &Store, concurrency: Option<i64>) -> Vec<Process> {
+    /// Starts a contender's workers. Bellpush has its default settings.
+    pub fn start(&self, contender: Contender, store: &Store) -> Vec<Process> {
         let (program, processes) = match contender {
-            Contender::Bellpush => return self.start_senders(1, store, concurrency, None),
+            Contender::Bellpush => return self.start_senders(1, store, None, None),
+            Contender::LastRelease => {
+                let mut command =
+                    Command::new(std::env::var_os("BELLPUSH_BENCH_LAST_RELEASE").expect("run this through ./dev"));
+                return vec![Process::start(
+                    command.arg("run").arg("--config").arg(self.write_config(store, None, None)),
+                )];
+            }
             Contender::Tuned(processes) => ("tuned.cjs", processes),
             Contender::Delaying => ("tuned.cjs", 1),
             Contender::Plain => ("plain.cjs", 1),
@@ -145,7 +162,7 @@ impl Rig {
 
     /// As [`Self::start`], and waits until they can be woken.
     pub fn start_idle(&self, contender: Contender, store: &Store) -> Vec<Process> {
-        let workers = self.start(contender, store, None);
+        let workers = self.start(contender, store);
         workers.iter().for_each(|worker| worker.wait_for_log("listening for commits"));
         workers
     }
@@ -240,6 +257,16 @@ impl<'a> Store<'a> {
         if contender == Contender::Plain {
             self.run(&format!("INSERT INTO push (id) SELECT generate_series(1, {users})"));
         }
+    }
+
+    /// Claims all that is due for APNs, and reports it as sent.
+    pub fn send_without_network(&self) {
+        let send_some = "SELECT bp_report(jsonb_agg(jsonb_build_object(
+                'deliveryId', job #> '{deliveries, 0, id}', 'claim', claim -> 'claim',
+                'outcome', 'sent', 'response', '200', 'messageId', gen_random_uuid())))
+            FROM (SELECT bp_claim('apns', 1000)::jsonb AS claim OFFSET 0) c, jsonb_array_elements(claim -> 'jobs') job
+            HAVING count(*) > 0";
+        assert!((0..1000).any(|_| self.run(send_some).is_empty()), "the claims never ended");
     }
 
     /// Leaves Postgres nothing to catch up on during a run.

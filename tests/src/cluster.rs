@@ -127,7 +127,12 @@ impl Cluster {
     }
 
     fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(postgres_program(name));
+        self.command(&postgres_program(name))
+    }
+
+    /// A command that runs in its directory, as the server's user.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.path()).env_clear();
         // As for the sender in a World, since this server may start one.
         command.env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "127.0.0.1");
