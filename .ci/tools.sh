@@ -168,6 +168,7 @@ need_test_peers() {
     local packages=()
     if is_used '\bRedis::' || [[ -n ${BELLPUSH_TEST_BACKEND:-} ]]; then packages+=(redis-server); fi
     ! is_used '"pgbouncer"' || packages+=(pgbouncer)
+    ! is_used 'exec tinyproxy' || packages+=(tinyproxy-bin)
     ! is_used 'MailServer' || packages+=(python3-aiosmtpd)
     ! is_used '/python3"' || packages+=(python3-psycopg)
     ! is_named '^migration_tools::' || packages+=(python3-alembic python3-psycopg2)

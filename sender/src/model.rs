@@ -22,7 +22,7 @@ pub struct Delivery {
     pub claimed_at: Instant,
     /// What its concurrency and circuit breaker go by: the Web Push host, the webhook, or the bridge's host. It is
     /// empty for a provider that has only one host.
-    pub host: String,
+    pub host: Arc<str>,
     /// Where it goes: a device's token, an address, a phone number, or a call's URL and secrets.
     pub token: String,
     pub notification: Arc<Notification>,
@@ -256,7 +256,7 @@ pub struct Report {
     pub settings_fingerprint: Arc<str>,
     pub outcome: Outcome,
     pub provider: Arc<str>,
-    pub host: String,
+    pub host: Arc<str>,
 }
 
 #[cfg(test)]

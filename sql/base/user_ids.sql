@@ -38,20 +38,27 @@ END;
 
 -- Returns a user id as it is stored. Pass format('%s', user_id) and pg_typeof(user_id). Never cast the id to text
 -- instead: the cast could be a function that the caller wrote, and it would run as Bellpush's owner.
-CREATE OR REPLACE FUNCTION checked_user_id(printed text, of_type regtype) RETURNS text
+CREATE OR REPLACE FUNCTION valid_user_id(printed text, of_type regtype) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     form CONSTANT text := user_id_form(of_type);
     id CONSTANT text := parse_user_id(printed, form);
 BEGIN
-    -- An entry point that is given a user id comes here before it touches a table, so this is where it waits.
-    PERFORM wait_for_upgrade();
     IF id IS NULL AND printed <> '' THEN
         PERFORM raise_error('invalid', 'user_id',
             format('user_id cannot be the %s %s', of_type, quote_value(printed)),
             'Pass one id: a text, a whole number or a uuid.');
     END IF;
     RETURN checked_key('user_id', id);
+END
+$$;
+
+-- valid_user_id, for an entry point that comes here before it touches a table, and so must wait here for an upgrade.
+CREATE OR REPLACE FUNCTION checked_user_id(printed text, of_type regtype) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM wait_for_upgrade();
+    RETURN valid_user_id(printed, of_type);
 END
 $$;
 

@@ -10,10 +10,12 @@ CREATE OR REPLACE FUNCTION user_wants(owner_id text, type_name text, definition 
 RETURNS TABLE (is_wanted boolean)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT definition -> 'critical' IS NOT DISTINCT FROM 'true' OR is_call(channel_name)
-           OR coalesce(bool_and(p.enabled), (definition -> 'defaults' -> channel_name)::boolean, true)
-    FROM bp_preference p
-    WHERE p.user_id = owner_id AND (p.type = type_name OR p.type = '*')
-      AND (p.channel = channel_name OR p.channel = '*');
+        OR true = ALL (coalesce(
+            nullif(ARRAY(
+                SELECT p.enabled FROM bp_preference p
+                WHERE p.user_id = owner_id AND (p.type = type_name OR p.type = '*')
+                  AND (p.channel = channel_name OR p.channel = '*')), '{}'),
+            ARRAY[coalesce((definition -> 'defaults' -> channel_name)::boolean, true)]));
 END;
 
 -- Whether a notification on this channel waits for the end of the user's quiet hours.

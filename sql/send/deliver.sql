@@ -8,7 +8,7 @@
 -- type, which has this definition. Devices and preferences are read as they are now. Returns the deliveries.
 CREATE OR REPLACE FUNCTION create_deliveries(notifications notification_summary[], definition jsonb)
 RETURNS delivery_summary[]
-LANGUAGE plpgsql STRICT SET enable_bitmapscan = off SET enable_memoize = off AS $$
+LANGUAGE plpgsql STRICT SET enable_bitmapscan = off AS $$
 DECLARE
     moment CONSTANT timestamptz := clock_timestamp();
     target record;

@@ -53,7 +53,7 @@ DECLARE
     options jsonb;
     item jsonb;
 BEGIN
-    IF given IS NULL OR given = '{}' THEN
+    IF given IS NULL THEN
         RETURN '{}'::jsonb;
     END IF;
     options := checked_shape('options', given, '{
@@ -110,17 +110,20 @@ DECLARE
     message bp_notification;
     has_title boolean;
 BEGIN
+    -- Postgres prepares each expression anew in each transaction, so those for arguments that were not given are skipped.
     message.kind := 'message';
-    message.options := checked_message_options(options);
+    message.options := CASE WHEN options <> '{}' THEN checked_message_options(options) ELSE '{}' END;
     IF definition ? 'providers' THEN
         message.options := jsonb_build_object('providers', definition -> 'providers') || message.options;
     END IF;
     message.data := checked_object('data', data);
     message.type := CASE WHEN type <> 'default' THEN checked_type_name('type', type) ELSE 'default' END;
-    message.collapse_key := CASE WHEN collapse_key IS NOT NULL THEN checked_key('collapse_key', collapse_key) END;
-    message.idempotency_key :=
-        CASE WHEN idempotency_key IS NOT NULL THEN checked_key('idempotency_key', idempotency_key) END;
-    message.cancel_key := CASE WHEN cancel_key IS NOT NULL THEN checked_key('cancel_key', cancel_key) END;
+    IF coalesce(collapse_key, idempotency_key, cancel_key) IS NOT NULL THEN
+        message.collapse_key := CASE WHEN collapse_key IS NOT NULL THEN checked_key('collapse_key', collapse_key) END;
+        message.idempotency_key :=
+            CASE WHEN idempotency_key IS NOT NULL THEN checked_key('idempotency_key', idempotency_key) END;
+        message.cancel_key := CASE WHEN cancel_key IS NOT NULL THEN checked_key('cancel_key', cancel_key) END;
+    END IF;
     IF message.options @> '{"replace": true}' AND cancel_key IS NULL THEN
         PERFORM raise_error('missing', 'cancel_key', 'options.replace needs a cancel_key',
             'Pass the cancel_key of the notifications that this one replaces.');
@@ -155,12 +158,17 @@ BEGIN
     END IF;
 
     message.created_at := clock_timestamp();
-    IF NOT isfinite(send_at) OR send_at > after_span(message.created_at, '10 years') THEN
-        PERFORM raise_error('invalid', 'send_at', format('send_at cannot be %s', send_at),
-            'Use a time up to 10 years ahead.');
-    ELSIF NOT is_span_within(ttl, '1 us', '365 days') THEN
-        PERFORM raise_error('invalid', 'ttl', format('ttl cannot be %s', ttl),
-            'Use an interval above zero, up to 365 days.');
+    IF send_at IS NOT NULL THEN
+        IF NOT isfinite(send_at) OR send_at > after_span(message.created_at, '10 years') THEN
+            PERFORM raise_error('invalid', 'send_at', format('send_at cannot be %s', send_at),
+                'Use a time up to 10 years ahead.');
+        END IF;
+    END IF;
+    IF ttl IS NOT NULL THEN
+        IF NOT is_span_within(ttl, '1 us', '365 days') THEN
+            PERFORM raise_error('invalid', 'ttl', format('ttl cannot be %s', ttl),
+                'Use an interval above zero, up to 365 days.');
+        END IF;
     END IF;
     message.due_at := greatest(send_at, message.created_at);
     message.ttl := coalesce(ttl, (definition ->> 'ttl')::interval, '28 days');

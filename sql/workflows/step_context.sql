@@ -20,7 +20,7 @@ END
 $$;
 
 -- The JSON that a step's condition, templates and bridge are given: data, user, count and steps. The last is costly to
--- find, so it is left out if the step could not read it.
+-- find, and only a condition or a bridge can read it, so it is left out for other steps.
 CREATE OR REPLACE FUNCTION step_context(
     run_notification bp_notification, run_ids bigint[], profile jsonb, step jsonb, step_position integer
 ) RETURNS jsonb
@@ -29,7 +29,7 @@ DECLARE
     context CONSTANT jsonb := template_context(run_notification.user_id, profile, run_notification.data)
         || jsonb_build_object('count', cardinality(run_ids));
 BEGIN
-    IF step ?| '{if, bridge}'::text[] OR strpos(step::text, 'steps') > 0 THEN
+    IF step ?| '{if, bridge}'::text[] THEN
         RETURN context || jsonb_build_object('steps', earlier_steps(run_notification.id, run_ids, step_position));
     END IF;
     RETURN context;

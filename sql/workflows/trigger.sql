@@ -36,7 +36,7 @@ BEGIN
         run_notification := checked_message(
             definition - 'providers', workflow, NULL, NULL, data, workflow, NULL, checked_options ->> 'priority',
             NULL::timestamptz, NULL, NULL, idempotency_key, cancel_key, checked_options - 'priority');
-        run_notification.user_id := checked_user_id(format('%s', user_id), pg_typeof(user_id));
+        run_notification.user_id := valid_user_id(format('%s', user_id), pg_typeof(user_id));
     EXCEPTION WHEN SQLSTATE 'BP000' THEN
         IF options ->> 'onInvalid' IS DISTINCT FROM 'skip' THEN
             RAISE;

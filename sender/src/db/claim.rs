@@ -95,7 +95,7 @@ pub(super) fn read_claim(rows: &[Row], claimed_at: Instant) -> Result<Claim> {
             Ok((notification, destinations)) => {
                 deliveries.extend(ids.into_iter().zip(destinations).map(|(id, (host, token))| Delivery {
                     id,
-                    host,
+                    host: host.into(),
                     token,
                     claimed_at,
                     claim: claim.clone(),
@@ -113,8 +113,8 @@ pub(super) fn read_claim(rows: &[Row], claimed_at: Instant) -> Result<Claim> {
 }
 
 /// Reads a job's notification, and the host and token of each of its deliveries.
-fn read_job(job: &Row) -> Result<(Arc<Notification>, impl Iterator<Item = (String, String)>)> {
-    let (hosts, tokens): (Vec<String>, Vec<String>) = (job.try_get(2)?, job.try_get(3)?);
+fn read_job(job: &Row) -> Result<(Arc<Notification>, impl Iterator<Item = (&str, String)>)> {
+    let (hosts, tokens): (Vec<&str>, Vec<String>) = (job.try_get(2)?, job.try_get(3)?);
     let Json(Verbatim(Value::Object(data))) = job.try_get(8)? else { bail!("its data is no object") };
     let notification = Notification {
         id: job.try_get::<_, i64>(4)?.to_string(),

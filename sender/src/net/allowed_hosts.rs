@@ -2,7 +2,7 @@
 //! otherwise point the sender at any server that it can reach.
 
 use anyhow::{Context, Result};
-use reqwest::Url;
+use url::Url;
 
 use super::urls::https_url;
 

@@ -1,4 +1,7 @@
-//! The one HTTP transport: TLS, HTTP/2, and as many connections as the load needs.
+//! The one HTTP transport: as many connections to each origin as the load needs, and a POST on one of them.
+//!
+//! It uses hyper's connections directly. A general client keeps only one HTTP/2 connection to an origin, and copies its
+//! settings and each request for redirects and retries, which took two fifths of a push's time.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,15 +10,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bellpush_config::read_certificates;
-use native_tls::TlsConnector;
-use reqwest::header::AUTHORIZATION;
-use reqwest::{RequestBuilder, Url, Version, redirect};
+use http_body_util::BodyExt;
+use hyper::Response;
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
+use hyper::header::AUTHORIZATION;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tower::filter::FilterLayer;
-use url::Position;
+use url::{Position, Url};
 
+use super::connect::{Connector, Transport, for_http1};
 use super::private_hosts::{PrivateAddressError, PrivateHosts};
 use super::reply::{BodyStatus, Reply};
+use super::request::{HttpRequest, Request};
 use crate::config::ProviderConfig;
 use crate::model::{Outcome, Verdict, redact};
 
@@ -23,36 +31,49 @@ use crate::model::{Outcome, Verdict, redact};
 const STREAMS_PER_CONNECTION: usize = 100;
 /// How long the first request on a connection may keep the others waiting.
 const FIRST_REQUEST_HEAD_START: Duration = Duration::from_secs(1);
-/// How many times a request moves to another connection after finding its own closed.
-const MAX_RECONNECTS: usize = 3;
+/// How many times a request is sent again, after it is known that the server did nothing with it.
+const MAX_RESENDS: usize = 5;
 /// How much of a reply's body is read by default. Providers that need the whole body raise it.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
 /// Limits every map that is keyed by host. Users choose their Web Push hosts, so those maps could grow for ever.
 pub const MAX_ORIGINS: usize = 1000;
 
 pub struct Client {
-    tls: TlsConnector,
+    connector: Connector,
     timeout: Duration,
     max_reply_bytes: usize,
     user_agent: &'static str,
     /// Set for a client whose URLs come from the database, and so must not lead to private addresses.
     private_hosts: Option<PrivateHosts>,
-    origins: Mutex<HashMap<String, Vec<Arc<Connection>>>>,
+    origins: Mutex<HashMap<String, Origin>>,
 }
 
-/// One connection to one origin.
-///
-/// A reqwest client keeps only one HTTP/2 connection for each origin, so each `Connection` has a client of its own.
-/// That client is not allowed to reconnect, because it would start a handshake for every request that is waiting. Every
-/// request in flight holds one `Arc` of the `Connection`, so the count of references is its load.
+#[derive(Default)]
+struct Origin {
+    connections: Vec<Arc<Connection>>,
+    /// Whether the last open connection that was looked at was HTTP/1.1, as one that is still opening is then likely to be.
+    speaks_http1: bool,
+}
+
+/// One connection to one origin, which is opened by the first request that needs it. Every request in flight holds one
+/// `Arc` of it, so the count of references is its load.
+#[derive(Default)]
 pub struct Connection {
-    http: reqwest::Client,
+    transport: OnceCell<Transport>,
     /// Whether its first request has started.
     has_started: AtomicBool,
-    is_http2: Arc<AtomicBool>,
     /// Fires when that request has been answered or has failed, which lets the others start.
     first_answered: CancellationToken,
     retired: AtomicBool,
+}
+
+/// Why a request got no answer.
+enum Failure {
+    /// The server has done nothing with it, so sending it again cannot duplicate it.
+    NotProcessed(anyhow::Error),
+    /// The connection has turned out to be HTTP/1.1, and another request is using it.
+    InUse,
+    Other(anyhow::Error),
 }
 
 impl Connection {
@@ -62,19 +83,17 @@ impl Connection {
             connection.retired.store(true, Relaxed);
         }
     }
+
+    fn is_http1(&self) -> bool {
+        matches!(self.transport.get(), Some(Transport::Http1 { .. }))
+    }
 }
 
 impl Client {
     pub fn new(config: &ProviderConfig) -> Result<Self> {
-        let mut tls = TlsConnector::builder();
-        tls.request_alpns(&["h2", "http/1.1"]);
-        if let Some(path) = &config.ca_file {
-            for certificate in read_certificates(path).context("ca_file")? {
-                tls.add_root_certificate(certificate);
-            }
-        }
+        let extra_roots = config.ca_file.as_deref().map(read_certificates).transpose().context("ca_file")?;
         Ok(Self {
-            tls: tls.build()?,
+            connector: Connector::new(&extra_roots.unwrap_or_default(), config.timeout)?,
             timeout: config.timeout,
             max_reply_bytes: MAX_REPLY_BYTES,
             user_agent: concat!("bellpush/", env!("CARGO_PKG_VERSION")),
@@ -97,131 +116,172 @@ impl Client {
     }
 
     /// POSTs what `build` makes of the request. The timeout starts when the request does.
-    pub async fn post(&self, url: &Url, build: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Reply, Outcome> {
-        let mut reconnects = 0;
+    pub async fn post(&self, url: &Url, build: impl Fn(Request) -> Request) -> Result<Reply, Outcome> {
+        let mut resends = 0;
         loop {
-            let connection = self.connection_to(url)?;
-            match self.post_on(&connection, url, &build).await {
-                // The connection was closed before the request was written, so sending it again cannot duplicate it.
-                Err(error)
-                    if error.is_connect() && connection.is_http2.load(Relaxed) && reconnects < MAX_RECONNECTS =>
-                {
-                    reconnects += 1;
+            let request = build(Request::post(url, self.user_agent)).build();
+            let request =
+                request.map_err(|error| Outcome::failure(Verdict::Rejected, "bad_request", error.to_string()))?;
+            let authorization = request.headers().get(AUTHORIZATION).cloned();
+            let connection = self.connection_to(url);
+
+            // APNs allows one stream until a request has authenticated, and until a server has spoken
+            // we know neither its stream limit nor whether it has HTTP/2. So the first request goes alone.
+            let first =
+                (!connection.has_started.swap(true, Relaxed)).then(|| connection.first_answered.drop_guard_ref());
+            if first.is_none() && !connection.first_answered.is_cancelled() {
+                let _ = timeout(FIRST_REQUEST_HEAD_START, connection.first_answered.cancelled()).await;
+                // Others have waited too, and each needs an HTTP/1.1 connection to itself.
+                if connection.is_http1() {
+                    continue;
                 }
-                answer => return answer.map_err(failure_without_reply),
             }
+            let deadline = Instant::now() + self.timeout;
+            let answer = timeout_at(deadline, self.send(&connection, url, request)).await;
+            drop(first);
+
+            let failure = match answer {
+                Ok(Ok(response)) => {
+                    let secret = authorization.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
+                    return Ok(self.read_reply(response, deadline, secret, &connection).await);
+                }
+                Ok(Err(Failure::InUse)) => continue,
+                Ok(Err(Failure::NotProcessed(_))) if resends < MAX_RESENDS => {
+                    resends += 1;
+                    continue;
+                }
+                Ok(Err(Failure::NotProcessed(error) | Failure::Other(error))) => failure_without_reply(&error),
+                Err(_) => timed_out(),
+            };
+            connection.retired.store(true, Relaxed);
+            return Err(failure);
         }
     }
 
-    async fn post_on(
+    async fn send(
         &self,
-        connection: &Arc<Connection>,
+        connection: &Connection,
         url: &Url,
-        build: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> reqwest::Result<Reply> {
-        let request = build(connection.http.post(url.clone())).timeout(self.timeout).build()?;
-        let authorization = request.headers().get(AUTHORIZATION).cloned();
+        request: HttpRequest,
+    ) -> Result<Response<Incoming>, Failure> {
+        // Boxed, so that each request need not have room for what only the first one does.
+        let transport = connection.transport.get_or_try_init(|| Box::pin(self.connect(url))).await;
+        let answer = match transport.map_err(Failure::Other)? {
+            Transport::Http2(sender) => sender.clone().try_send_request(request).await,
+            Transport::Http1 { sender, proxy } => {
+                let mut sender = sender.try_lock().map_err(|_| Failure::InUse)?;
+                // If it has closed, the next line says so.
+                let _ = sender.ready().await;
+                sender.try_send_request(for_http1(request, proxy.as_deref()).map_err(Failure::Other)?).await
+            }
+        };
+        answer.map_err(|error| classify(error, connection))
+    }
 
-        // APNs allows one stream until a request has authenticated, and until a server has spoken
-        // we know neither its stream limit nor whether it has HTTP/2. So the first request goes alone.
-        let first = (!connection.has_started.swap(true, Relaxed)).then(|| connection.first_answered.drop_guard_ref());
-        if first.is_none() && !connection.first_answered.is_cancelled() {
-            let _ = tokio::time::timeout(FIRST_REQUEST_HEAD_START, connection.first_answered.cancelled()).await;
-        }
-        let handle = Arc::downgrade(connection);
-        let mut response = connection.http.execute(request).await.inspect_err(|_| Connection::retire(&handle))?;
-        connection.is_http2.store(response.version() == Version::HTTP_2, Relaxed);
-        drop(first);
+    async fn connect(&self, url: &Url) -> Result<Transport> {
+        let only_public = self.private_hosts.as_ref().map_or(Ok(false), |hosts| hosts.must_be_public(url))?;
+        self.connector.connect(&url[..Position::BeforePath].parse()?, only_public).await
+    }
 
-        // The status already says whether the message was accepted, so a body that breaks off or stalls is not an
-        // error.
+    /// The status already says whether the message was accepted, so a body that breaks off or stalls is not an error.
+    async fn read_reply(
+        &self,
+        response: Response<Incoming>,
+        deadline: Instant,
+        secret: &str,
+        connection: &Arc<Connection>,
+    ) -> Reply {
+        let (head, mut body) = response.into_parts();
         let mut bytes = Vec::new();
         let body_status = loop {
-            match response.chunk().await {
-                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
+            match timeout_at(deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 Ok(None) => break BodyStatus::Complete,
-                Err(error) => break BodyStatus::Interrupted(failure_without_reply(error).into()),
+                Ok(Some(Err(error))) => break BodyStatus::Interrupted(failure_without_reply(&error.into()).into()),
+                Err(_) => break BodyStatus::Interrupted(timed_out().into()),
             }
             if bytes.len() > self.max_reply_bytes {
                 bytes.truncate(self.max_reply_bytes);
                 break BodyStatus::TooLarge;
             }
         };
-        let secret = authorization.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Ok(Reply {
-            status: response.status().as_u16(),
-            headers: std::mem::take(response.headers_mut()),
+        Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
             body: redact(&String::from_utf8_lossy(&bytes), secret),
             body_status,
-            connection: handle,
-        })
+            connection: Arc::downgrade(connection),
+        }
     }
 
-    fn connection_to(&self, url: &Url) -> Result<Arc<Connection>, Outcome> {
+    /// Returns a connection that has room for another request, which may be a new one.
+    fn connection_to(&self, url: &Url) -> Arc<Connection> {
         let mut origins = self.origins.lock().unwrap_or_else(PoisonError::into_inner);
         if origins.len() > MAX_ORIGINS {
             origins.clear();
         }
-        let connections = origins.entry(url[..Position::BeforePath].to_owned()).or_default();
-        connections.retain(|connection| !connection.retired.load(Relaxed));
-        if let Some(open) =
-            connections.iter().find(|connection| Arc::strong_count(connection) <= STREAMS_PER_CONNECTION)
-        {
-            return Ok(open.clone());
+        let name = &url[..Position::BeforePath];
+        match origins.get_mut(name) {
+            Some(origin) => origin.connection_with_room(),
+            None => origins.entry(name.to_owned()).or_default().connection_with_room(),
         }
-
-        let is_http2 = Arc::<AtomicBool>::default();
-        let has_connected = is_http2.clone();
-        let only_once = move |to| if has_connected.load(Relaxed) { Err("the connection was closed") } else { Ok(to) };
-        let mut builder = reqwest::Client::builder();
-        if let Some(hosts) = &self.private_hosts
-            && let Some(resolver) = hosts.resolver_for(url).map_err(|PrivateAddressError| not_allowed())?
-        {
-            builder = builder.dns_resolver(resolver);
-        }
-        let http = builder
-            .connector_layer(FilterLayer::new(only_once))
-            .tls_backend_preconfigured(self.tls.clone())
-            .https_only(url.scheme() == "https")
-            .redirect(redirect::Policy::none())
-            .user_agent(self.user_agent)
-            .connect_timeout(self.timeout)
-            // Apple asks that connections be kept for hours. A PING finds one that has silently died.
-            .pool_idle_timeout(None)
-            .http2_keep_alive_while_idle(true)
-            .http2_keep_alive_interval(self.timeout * 10)
-            .http2_keep_alive_timeout(self.timeout)
-            .build()
-            .map_err(failure_without_reply)?;
-        let connection = Arc::new(Connection {
-            http,
-            has_started: false.into(),
-            is_http2,
-            first_answered: CancellationToken::new(),
-            retired: false.into(),
-        });
-        connections.push(connection.clone());
-        Ok(connection)
     }
 }
 
-fn not_allowed() -> Outcome {
-    Outcome::failure(Verdict::Rejected, "host_not_allowed", PrivateAddressError.to_string())
-}
-
-fn failure_without_reply(error: reqwest::Error) -> Outcome {
-    if anyhow::Chain::new(&error).any(|cause| cause.is::<PrivateAddressError>()) {
-        return not_allowed();
-    } else if error.is_builder() {
-        return Outcome::failure(Verdict::Rejected, "bad_request", describe(error));
+impl Origin {
+    fn connection_with_room(&mut self) -> Arc<Connection> {
+        self.connections.retain(|connection| !connection.retired.load(Relaxed));
+        for connection in &self.connections {
+            let transport = connection.transport.get();
+            if transport.is_some() {
+                self.speaks_http1 = connection.is_http1();
+            }
+            if Arc::strong_count(connection) > if self.speaks_http1 { 1 } else { STREAMS_PER_CONNECTION } {
+                continue;
+            } else if !transport.is_some_and(Transport::is_closed) {
+                return connection.clone();
+            }
+            connection.retired.store(true, Relaxed);
+        }
+        let connection = Arc::<Connection>::default();
+        self.connections.push(connection.clone());
+        connection
     }
-    let code = if error.is_timeout() { "timeout" } else { "network_error" };
-    Outcome::down(code, describe(error))
 }
 
-/// Describes an error without its URL, which may hold the device's token.
-fn describe(error: reqwest::Error) -> String {
-    let cause = format!("{:#}", anyhow::Error::new(error.without_url()));
-    let is_untrusted = cause.contains("certificate verify failed");
-    if is_untrusted { format!("its certificate is not trusted (a private CA goes in ca_file): {cause}") } else { cause }
+/// A request was not processed if it never left us, if the server refused its stream, or if the server closed the
+/// connection in an orderly way before coming to it (RFC 9113, section 8.7).
+fn classify(mut failure: TrySendError<HttpRequest>, connection: &Connection) -> Failure {
+    let never_left = failure.take_message().is_some();
+    let error = anyhow::Error::new(failure.into_error());
+    let from_server =
+        error.chain().find_map(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
+    if from_server.is_some_and(|cause| cause.reason() == Some(h2::Reason::REFUSED_STREAM)) {
+        Failure::NotProcessed(error)
+    } else if never_left
+        || from_server.is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR))
+    {
+        connection.retired.store(true, Relaxed);
+        Failure::NotProcessed(error)
+    } else {
+        Failure::Other(error)
+    }
+}
+
+fn timed_out() -> Outcome {
+    Outcome::down("timeout", "no answer within the provider's timeout")
+}
+
+fn failure_without_reply(error: &anyhow::Error) -> Outcome {
+    let cause = format!("{error:#}");
+    if error.chain().any(|cause| cause.is::<PrivateAddressError>()) {
+        Outcome::failure(Verdict::Rejected, "host_not_allowed", PrivateAddressError.to_string())
+    } else if cause.contains("certificate verify failed") {
+        Outcome::down(
+            "network_error",
+            format!("its certificate is not trusted (a private CA goes in ca_file): {cause}"),
+        )
+    } else {
+        Outcome::down("network_error", cause)
+    }
 }

@@ -2,11 +2,13 @@
 
 pub mod allowed_hosts;
 pub mod client;
+mod connect;
 pub mod encrypt;
 pub mod jwt;
 pub mod keys;
 pub mod private_hosts;
 pub mod reply;
+pub mod request;
 pub mod shared_token;
 pub mod signature;
 pub mod urls;

@@ -1,12 +1,14 @@
 //! Keeps calls to webhooks and bridges out of the sender's own network. Their URLs come from the
 //! database, whose admins need not be trusted with all that the sender can reach.
 
-use std::{error, fmt};
+use std::net::SocketAddr;
+use std::{error, fmt, vec};
 
 use anyhow::{Context, Result};
 use bellpush_config::{is_public, web_url};
-use reqwest::Url;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use hyper_util::client::legacy::connect::dns::Name;
+use tower::BoxError;
+use url::Url;
 
 #[derive(Debug)]
 pub struct PrivateAddressError;
@@ -35,36 +37,29 @@ impl PrivateHosts {
         entries.collect::<Result<_>>().map(Self)
     }
 
-    /// Returns the resolver that a connection to `url` must use, or `None` if it needs no check. An IP address in the
-    /// URL is never resolved, so it is checked here.
-    pub fn resolver_for(&self, url: &Url) -> Result<Option<PublicOnlyResolver>, PrivateAddressError> {
+    /// Whether the addresses of a URL's host name must be checked as it is resolved. An IP address in the URL is never
+    /// resolved, so it is checked here.
+    pub fn must_be_public(&self, url: &Url) -> Result<bool, PrivateAddressError> {
         let host = url.host_str().unwrap_or_default();
         let on_its_port = |port: &Option<u16>| port.is_none() || *port == url.port_or_known_default();
         if self.0.iter().any(|(allowed, port)| allowed == host && on_its_port(port)) {
-            return Ok(None);
+            return Ok(false);
         }
         match host.trim_matches(['[', ']']).parse() {
-            Ok(address) => is_public(address).then_some(None).ok_or(PrivateAddressError),
-            Err(_) => Ok(Some(PublicOnlyResolver(host.to_owned()))),
+            Ok(address) => is_public(address).then_some(false).ok_or(PrivateAddressError),
+            Err(_) => Ok(true),
         }
     }
 }
 
-/// A DNS resolver that refuses private addresses for one host name. It checks the very addresses that are then
-/// connected to, so the name cannot change in between. Any other name that it is asked for is a proxy's, and passes.
-pub struct PublicOnlyResolver(String);
-
-impl Resolve for PublicOnlyResolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let is_guarded = name.as_str() == self.0;
-        Box::pin(async move {
-            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            if is_guarded && !found.iter().all(|address| is_public(address.ip())) {
-                return Err(PrivateAddressError.into());
-            }
-            Ok(Box::new(found.into_iter()) as Addrs)
-        })
+/// Resolves a name, and refuses private addresses if it is `guarded_host`. Those checked are the very ones that are then
+/// connected to, so the name cannot change in between. Any other name is a proxy's, and passes.
+pub async fn resolve(name: Name, guarded_host: Option<String>) -> Result<vec::IntoIter<SocketAddr>, BoxError> {
+    let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+    if guarded_host.as_deref() == Some(name.as_str()) && !found.iter().all(|address| is_public(address.ip())) {
+        return Err(PrivateAddressError.into());
     }
+    Ok(found.into_iter())
 }
 
 #[cfg(test)]
@@ -74,7 +69,7 @@ mod tests {
     #[test]
     fn an_address_in_a_url_is_judged_in_any_spelling_and_an_entry_allows_only_its_host_and_port() {
         let allowed = PrivateHosts::parse(&["10.0.0.7".into(), "http://10.0.0.8:80/".into()]).unwrap();
-        let admits = |host: &str| allowed.resolver_for(&web_url(&format!("http://{host}/")).unwrap()).is_ok();
+        let admits = |host: &str| allowed.must_be_public(&web_url(&format!("http://{host}/")).unwrap()).is_ok();
         for host in
             "127.1 2130706433 0x7f.0.0.1 0.0.0.0 10.0.0.9 10.0.0.8:81 172.31.0.1 192.168.1.1 169.254.1.1 100.64.0.1 \
                      [::1] [::] [::ffff:10.0.0.1] [fd00::1] [fe80::1] [64:ff9b::10.0.0.1] [2002:a00:1::]"

@@ -4,7 +4,7 @@ use std::sync::Weak;
 use std::time::SystemTime;
 
 use bellpush_postgres::json;
-use reqwest::header::HeaderMap;
+use hyper::header::HeaderMap;
 use serde_json::Value;
 
 use super::client::Connection;

@@ -6,10 +6,11 @@ use base64::engine::general_purpose::STANDARD;
 use bellpush_config::decode_base64;
 use bytes::Bytes;
 use hkdf::hmac::{Hmac, Mac};
-use reqwest::RequestBuilder;
 use sha2::Sha256;
 
 use crate::model::now;
+
+use super::request::Request;
 
 pub struct Secret(Hmac<Sha256>);
 
@@ -29,15 +30,14 @@ impl Secret {
 }
 
 /// Adds this JSON body to the request, with a signature by each of `secrets`.
-pub fn signed(request: RequestBuilder, id: &str, secrets: &[Secret], body: &Bytes) -> RequestBuilder {
+pub fn signed(request: Request, id: &str, secrets: &[Secret], body: &Bytes) -> Request {
     let timestamp = now().to_string();
     let signatures: Vec<String> = secrets.iter().map(|secret| secret.sign(id, &timestamp, body)).collect();
     request
-        .header("content-type", "application/json")
         .header("webhook-id", id)
         .header("webhook-timestamp", timestamp)
         .header("webhook-signature", signatures.join(" "))
-        .body(body.clone())
+        .json(body.clone())
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use bellpush_config::web_url;
-use reqwest::Url;
+use url::Url;
 
 pub fn https_url(text: &str) -> Option<Url> {
     web_url(text).filter(|url| url.scheme() == "https")

@@ -8,11 +8,11 @@ use a2::request::payload::{APS, APSSound};
 use a2::{CollapseId, DefaultNotificationBuilder, NotificationBuilder, NotificationOptions, PushType};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use hyper::header::AUTHORIZATION;
 use openssl::pkey::{PKey, Private};
-use reqwest::Url;
-use reqwest::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::fit::{self, Content};
 use super::{Kind, Limits, Provider, SendFuture, payload};
@@ -20,6 +20,7 @@ use crate::config::ProviderConfig;
 use crate::model::{Delivery, Notification, Outcome, Priority, Verdict, now};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::shared_token::SharedToken;
 use crate::net::{jwt, keys, urls};
 
@@ -108,7 +109,7 @@ impl Apns {
         let body = Bytes::from(body);
         let url = urls::join(&self.base, &["3", "device", &delivery.token]);
         let post = async |token: &str| {
-            let fill = |request: reqwest::RequestBuilder| {
+            let fill = |request: Request| {
                 payload::set_headers(request, &headers).header(AUTHORIZATION, token).body(body.clone())
             };
             self.client.post(&url, fill).await

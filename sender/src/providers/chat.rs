@@ -1,11 +1,11 @@
 //! What Slack and Discord share. A user's token is a webhook's URL, and we have no credential of our own.
 
 use anyhow::{Context, Result};
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 
-use super::{fit, payload};
+use super::fit;
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Outcome, Verdict};
 use crate::net::allowed_hosts::AllowedHosts;
@@ -39,7 +39,7 @@ impl Chat {
     }
 
     pub async fn post(&self, url: &Url, message: &Value) -> Result<Reply, Outcome> {
-        self.client.post(url, |request| payload::set_json(request, message)).await
+        self.client.post(url, |request| request.json(message.to_string())).await
     }
 }
 

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use bellpush_config::web_url;
 use bytes::Bytes;
 use lettre::message::Mailbox;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::email::{self, Email};
 use super::{Kind, Provider, SendFuture};

@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 use bellpush_config::api_key;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::fit::{self, Content};
 use super::payload::{self, members, object, text};
@@ -14,6 +14,7 @@ use crate::config::{Concurrency, ProviderConfig};
 use crate::model::{Delivery, Outcome, Priority, Verdict};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::{keys, urls};
 
 pub const KIND: Kind = Kind {
@@ -63,8 +64,8 @@ impl Expo {
     }
 
     async fn post(&self, action: &str, body: &Value) -> Result<Reply, Outcome> {
-        let fill = |request| {
-            let request = payload::set_json(request, body);
+        let fill = |request: Request| {
+            let request = request.json(body.to_string());
             self.access_token.iter().fold(request, |request, token| request.bearer_auth(token))
         };
         self.client.post(&urls::join(&self.base, &["--", "api", "v2", "push", action]), fill).await

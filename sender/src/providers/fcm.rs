@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use bellpush_config::decode_base64;
 use bytes::Bytes;
 use openssl::pkey::{PKey, Private};
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::fit::{self, Content};
 use super::payload::{self, object, text};
@@ -18,6 +18,7 @@ use crate::config::ProviderConfig;
 use crate::model::{Delivery, Outcome, Priority, ServiceHealth, Verdict, now, redact};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::shared_token::SharedToken;
 use crate::net::{jwt, keys, urls};
 
@@ -99,9 +100,7 @@ impl Fcm {
         let comma = if members == "}" { "" } else { "," };
         let body = Bytes::from(format!(r#"{{"message":{{"token":{token}{comma}{members}}}"#));
         let post = async |token: &str| {
-            let fill = |request: reqwest::RequestBuilder| {
-                request.bearer_auth(token).header("content-type", "application/json").body(body.clone())
-            };
+            let fill = |request: Request| request.bearer_auth(token).json(body.clone());
             self.client.post(&self.url, fill).await
         };
 

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bellpush_config::web_url;
-use reqwest::RequestBuilder;
 use serde_json::{Map, Value};
 
 use crate::model::Notification;
+use crate::net::request::Request;
 
 /// The notification's url, if it is an http or https one, and so works outside the app.
 pub fn link(notification: &Notification) -> Option<String> {
@@ -83,11 +83,7 @@ pub fn with_raw_headers(
     headers
 }
 
-pub fn set_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
-    request.header("content-type", "application/json").body(body.to_string())
-}
-
-pub fn set_headers(request: RequestBuilder, headers: &Headers) -> RequestBuilder {
+pub fn set_headers(request: Request, headers: &Headers) -> Request {
     headers.iter().fold(request, |request, (name, value)| request.header(&**name, &**value))
 }
 

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use bellpush_config::api_key;
 use lettre::message::Mailbox;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::email::{self, Email};
 use super::payload::{self, members, object};
@@ -14,6 +14,7 @@ use crate::config::ProviderConfig;
 use crate::model::{Delivery, Outcome, Verdict};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::{keys, urls};
 
 pub const KIND: Kind =
@@ -72,8 +73,7 @@ impl Provider for SendGrid {
             let email = Email::of(delivery, &self.from)?;
             let to = email.to.clone();
             let message = self.message(email, &delivery.notification.options.reference);
-            let fill =
-                |request: reqwest::RequestBuilder| payload::set_json(request.bearer_auth(&self.api_key), &message);
+            let fill = |request: Request| request.bearer_auth(&self.api_key).json(message.to_string());
             Ok(outcome(&self.client.post(&self.url, fill).await?).redacting(to.as_ref()))
         })
     }

@@ -2,14 +2,15 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bellpush_config::{api_key, web_url};
-use reqwest::Url;
 use serde::Deserialize;
+use url::Url;
 
 use super::{Kind, Provider, SendFuture, fit};
 use crate::config::ProviderConfig;
 use crate::model::{Delivery, Outcome, Verdict};
 use crate::net::client::Client;
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::{keys, urls};
 
 pub const KIND: Kind = Kind { is_ranked: true, ..Kind::new("twilio", |config, _| Ok(Box::new(Twilio::new(config)?))) };
@@ -95,8 +96,7 @@ impl Provider for Twilio {
     fn send<'a>(&'a self, delivery: &'a Delivery) -> SendFuture<'a> {
         Box::pin(async {
             let form = self.form(delivery);
-            let fill =
-                |request: reqwest::RequestBuilder| request.basic_auth(&self.user, Some(&self.password)).form(&form);
+            let fill = |request: Request| request.basic_auth(&self.user, &self.password).form(&form);
             Ok(outcome(&self.client.post(&self.url, fill).await?))
         })
     }

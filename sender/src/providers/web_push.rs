@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use reqwest::Url;
-use reqwest::header::AUTHORIZATION;
+use hyper::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 use web_push::{PartialVapidSignatureBuilder, SubscriptionInfo, VapidSignatureBuilder};
 
 use super::fit::{self, Content};
@@ -25,6 +25,7 @@ use crate::net::encrypt::encrypt;
 use crate::net::jwt::cannot_sign;
 use crate::net::keys::{VapidKeyPair, fingerprint};
 use crate::net::reply::Reply;
+use crate::net::request::Request;
 use crate::net::shared_token::SharedToken;
 use crate::net::urls::https_url;
 
@@ -112,7 +113,7 @@ impl WebPush {
         let authorization = self.authorization(&url, &subscription).await?;
         let mut headers = headers(delivery);
         let post = async |headers: &Headers| {
-            let fill = |request: reqwest::RequestBuilder| {
+            let fill = |request: Request| {
                 payload::set_headers(request, headers).header(AUTHORIZATION, &*authorization).body(body.clone())
             };
             self.client.post(&url, fill).await

@@ -137,7 +137,7 @@ impl Dispatcher {
             outcome: outcome.sanitized(""),
             delivery_id: id,
             claim,
-            host: String::new(),
+            host: "".into(),
             settings_fingerprint: self.settings_fingerprint.clone(),
             provider: self.key.clone(),
         }
@@ -194,7 +194,7 @@ impl Dispatcher {
             host.breaker.record(outcome.health, permit.probe.is_some(), || self.recipient_hash(delivery));
             (was_open, host.breaker.is_open())
         });
-        let (provider, host) = (&*self.key, Some(delivery.host.as_str()).filter(|host| !host.is_empty()));
+        let (provider, host) = (&*self.key, Some(&*delivery.host).filter(|host| !host.is_empty()));
         match (was_open, is_open) {
             (false, true) => {
                 tracing::warn!(provider, host, "the service keeps failing: sending only probes until it recovers")

@@ -25,7 +25,7 @@ pub struct Hosts {
     concurrency: Concurrency,
     /// Under a rate limit, the most deliveries that may wait to start: about a second's worth.
     max_waiting_for_rate: usize,
-    by_name: HashMap<String, Host>,
+    by_name: HashMap<Arc<str>, Host>,
 }
 
 pub struct Host {
@@ -118,7 +118,7 @@ impl Hosts {
             let is_recent = !host.breaker.has_no_failures() || host.answered != [0, 0];
             host.claimed > 0 || host.breaker.time_until_probe().is_some() || (is_recent && !is_crowded)
         });
-        self.by_name.entry(name.to_owned()).or_insert(Host {
+        self.by_name.entry(name.into()).or_insert(Host {
             limiter: Arc::new(HostLimiter::new(self.concurrency.usual)),
             limit: AdaptiveLimit::new(self.concurrency, now),
             breaker: CircuitBreaker::default(),
@@ -138,7 +138,7 @@ impl Hosts {
             let is_down = host.breaker.time_until_probe().is_some() || (host.breaker.is_open() && host.claimed > 0);
             let is_stuck = host.full_since.is_some_and(|since| since.elapsed() > SKIP_FULL_HOST_AFTER);
             if !name.is_empty() && (is_down || is_stuck) {
-                skip_hosts.push(name.clone());
+                skip_hosts.push(name.to_string());
                 continue;
             }
             if is_down || host.full_since.is_some() {
@@ -185,7 +185,7 @@ mod tests {
         tokio::time::advance(3 * THROUGHPUT_WINDOW).await;
         hosts.capacity();
         hosts.update("new", |_| ());
-        assert_eq!(hosts.by_name.keys().collect::<Vec<_>>(), ["new"]);
+        assert_eq!(hosts.by_name.keys().map(|name| &**name).collect::<Vec<_>>(), ["new"]);
     }
 
     #[tokio::test(start_paused = true)]

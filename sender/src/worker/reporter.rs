@@ -244,7 +244,7 @@ fn log(reports: &[Report]) {
         }
     }
     for ((provider, host, verdict, error), (deliveries, response)) in failures {
-        let (provider, host) = (&**provider, Some(host.as_str()).filter(|host| !host.is_empty()));
+        let (provider, host) = (&**provider, Some(&**host).filter(|host| !host.is_empty()));
         let response: String = response.iter().flat_map(|text| text.chars()).take(300).collect();
         match verdict {
             Verdict::CredentialFault => {

@@ -178,6 +178,10 @@ impl<R: Rules> Service<R> {
         self.ledger.get().requests.clone()
     }
 
+    pub fn count(&self, fate: Fate) -> usize {
+        self.ledger.get().count(fate)
+    }
+
     #[track_caller]
     pub fn wait_for(&self, count: usize, fate: Fate) {
         self.ledger.wait_until(&format!("{count} {fate:?}"), |ledger| ledger.count(fate) >= count);
@@ -197,6 +201,11 @@ impl<R: Rules> Service<R> {
     /// Undoes [`Self::always`], and accepts what was stalled. Each device keeps its own script.
     pub fn resume(&self) {
         self.ledger.get().always.remove("");
+        self.recoveries.send_replace(());
+    }
+
+    /// Accepts what is stalled now, and changes no script.
+    pub fn answer_those_stalled(&self) {
         self.recoveries.send_replace(());
     }
 
