@@ -1,5 +1,5 @@
--- claim_jobs and bp_claim, which hand due delivery jobs to a sender. A claim picks and locks jobs, leases those that are ready, deals
--- with the irregular ones (see irregular_jobs.sql), and then leases what is left of those.
+-- claim_jobs and bp_claim, which hand due delivery jobs to a sender. A claim picks and locks jobs, leases those that
+-- are ready, deals with the irregular ones (see irregular_jobs.sql), and then leases what is left of those.
 
 -- Checks bp_claim's options, and returns:
 --   job_ids           the jobs asked for by jobIds or notificationId, or NULL if any due job will do

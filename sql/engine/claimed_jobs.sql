@@ -51,7 +51,8 @@ BEGIN
                 AND (are_checked OR j.claim IS NULL AND d.channel <> 'chat')
                 AND (only_users IS NULL OR n.user_id = ANY (only_users))
                 AND NOT is_blocked(d.host, j.queue, blocked, probing)
-                AND (d.refused_at IS NULL OR NOT is_set_aside(d.refused_at, d.refused_credential, credential, n.options))
+                AND (d.refused_at IS NULL
+                     OR NOT is_set_aside(d.refused_at, d.refused_credential, credential, n.options))
                 AND (n.quiet_until IS NULL OR NOT obeys_quiet_hours(d.channel, n.options)) AS is_ready
         FROM (SELECT unnest(job_ids) AS id) picked
         CROSS JOIN LATERAL (SELECT j.ctid, j.* FROM bp_job j WHERE j.id = picked.id OFFSET 0) j

@@ -22,7 +22,8 @@ $$;
 CREATE OR REPLACE FUNCTION hook_deliveries_created(deliveries delivery_summary[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM add_inbox_items(deliveries), CASE WHEN EXISTS (SELECT FROM bp_webhook) THEN emit_delivery_events(deliveries) END;
+    PERFORM add_inbox_items(deliveries),
+            CASE WHEN EXISTS (SELECT FROM bp_webhook) THEN emit_delivery_events(deliveries) END;
 END
 $$;
 

@@ -1,4 +1,5 @@
--- The kinds of tick job, and what each does. A new kind gets a line in run_tick_job.
+-- The kinds of tick job, and what each does. A new kind gets a line in run_tick_job, or in run_tick_jobs if it
+-- runs in sets.
 
 -- Runs a set of jobs "digest", and returns the ids of those that are finished. One digest may have gathered both
 -- messages of a type and runs of a workflow, and each part is closed by the feature that it belongs to.
@@ -69,8 +70,9 @@ BEGIN
 END
 $$;
 
--- How many jobs of a kind bp_tick may run as one set. These are the kinds of which a campaign makes a job for each user.
--- A set shares the cost of starting each statement, and is small enough to be short even if all its content is large.
+-- How many jobs of a kind bp_tick may run as one set. These are the kinds of which a campaign makes a job for each
+-- user. A set shares the cost of starting each statement, and is small enough to be short even if all its content is
+-- large.
 CREATE OR REPLACE FUNCTION max_jobs_in_set(kind text) RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN kind IN ('send', 'digest') THEN 100 WHEN kind IN ('start', 'step') THEN 50 ELSE 1 END;

@@ -46,7 +46,8 @@ END
 $$;
 
 -- Passes on the replies to calls. A bridge's body is stored as text for its run, and Expo's receipts are queued.
-CREATE OR REPLACE FUNCTION record_call_replies(delivery_ids bigint[], replies text[], admitted reported_result[]) RETURNS void
+CREATE OR REPLACE FUNCTION record_call_replies(delivery_ids bigint[], replies text[], admitted reported_result[])
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     answered record;
@@ -125,8 +126,8 @@ END
 $$;
 
 -- Records results, and returns the ids of the deliveries to report again. Each array has an element for each result, as
--- bp_report has checked them. `replies` are JSON texts. Bellpush's own sender calls this, because it takes Postgres much
--- less time to read arrays than JSON.
+-- bp_report has checked them. `replies` are JSON texts. Bellpush's own sender calls this, because it takes Postgres
+-- much less time to read arrays than JSON.
 --
 -- The lock timeout is below Postgres's default deadlock timeout. So if a report is ever part of a deadlock, it is the
 -- report that fails, and the application's transaction survives.

@@ -19,10 +19,12 @@ BEGIN
     SELECT array_agg((
                s.id, claims[s.i], outcomes[s.i],
                CASE WHEN outcomes[s.i] NOT IN ('sent', 'not_tried') THEN coalesce(errors[s.i], outcomes[s.i]) END,
-               CASE WHEN octet_length(responses[s.i]) > 2048 THEN clip_text(responses[s.i], 2048) ELSE responses[s.i] END,
+               CASE WHEN octet_length(responses[s.i]) > 2048 THEN clip_text(responses[s.i], 2048)
+                    ELSE responses[s.i] END,
                left(message_ids[s.i], 255),
                -- A service may put a delivery off by a day at most.
-               CASE WHEN retry_afters[s.i] > 0 THEN moment + least(retry_afters[s.i], 86400) * interval '1 s' ELSE moment END,
+               CASE WHEN retry_afters[s.i] > 0 THEN moment + least(retry_afters[s.i], 86400) * interval '1 s'
+                    ELSE moment END,
                CASE WHEN dead_sinces[s.i] BETWEEN 1 AND 1e11 THEN to_timestamp(dead_sinces[s.i]) END,
                credentials[s.i], s.job_id, s.device_id, s.provider, s.host, s.claimed_at, s.first_held_at, s.is_alone
            )::reported_result) FILTER (WHERE s.has_all_locks),

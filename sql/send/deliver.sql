@@ -16,7 +16,7 @@ DECLARE
     delivery_id bigint;
     deliveries delivery_summary[];
     in_inboxes integer := 0;
-    has_unsent boolean := false;
+    has_unsent boolean := false;  -- whether any is skipped, suppressed or failed from the start
     quiet_until timestamptz;
     job new_delivery_job;
     jobs new_delivery_job[];
@@ -71,7 +71,8 @@ BEGIN
                 job_providers := '{}'::text[];
             END IF;
             IF route.provider = ANY (job_providers) THEN
-                job_index := cardinality(jobs) - cardinality(job_providers) + array_position(job_providers, route.provider);
+                job_index :=
+                    cardinality(jobs) - cardinality(job_providers) + array_position(job_providers, route.provider);
                 job := jobs[job_index];
                 job.delivery_ids := job.delivery_ids || delivery_id;
                 jobs[job_index] := job;
@@ -86,8 +87,8 @@ BEGIN
         END IF;
         deliveries := deliveries || (
             delivery_id, target.id, target.run_id, target.device_id, CASE WHEN route.status = 'queued' THEN job.id END,
-            moment, 0, target.user_id, target.type, target.channel, route.provider, route.host, route.status, route.error,
-            NULL, NULL, NULL)::delivery_summary;
+            moment, 0, target.user_id, target.type, target.channel, route.provider, route.host, route.status,
+            route.error, NULL, NULL, NULL)::delivery_summary;
     END LOOP;
 
     INSERT INTO bp_delivery (
@@ -102,7 +103,8 @@ BEGIN
         GROUP BY d.type, d.channel, d.provider, d.status;
     END IF;
     PERFORM enqueue_delivery_jobs(jobs),
-        CASE WHEN in_inboxes > 0 THEN count_settled(target.type, 'inApp', NULL, 'delivered', in_inboxes, interval '0') END,
+        CASE WHEN in_inboxes > 0
+             THEN count_settled(target.type, 'inApp', NULL, 'delivered', in_inboxes, interval '0') END,
         CASE WHEN in_inboxes > 0 OR has_unsent THEN hook_deliveries_created(deliveries) END;
     RETURN deliveries;
 END

@@ -102,7 +102,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     max_events CONSTANT integer := chunk_size(jobs[1], 10000);
     given_ids CONSTANT bigint[] := ARRAY(SELECT j.id FROM unnest(jobs) j);
-    -- These four have an element for each event. `closers` has the position in `jobs` of the job that closes its digest.
+    -- These four have an element for each event. `closers` has the position in `jobs` of the job that closes its
+    -- digest.
     job_ids bigint[];
     event_ids bigint[];
     closers bigint[];

@@ -39,8 +39,8 @@ CREATE OR REPLACE FUNCTION digest_notification(
 LANGUAGE plpgsql AS $$
 DECLARE
     templates CONSTANT jsonb := localised_templates(definition -> 'content', profile);
-    context CONSTANT jsonb :=
-        template_context(digest.user_id, profile, digest.data) || jsonb_build_object('count', cardinality(part.event_ids));
+    context CONSTANT jsonb := template_context(digest.user_id, profile, digest.data)
+        || jsonb_build_object('count', cardinality(part.event_ids));
     title CONSTANT text := nullif(render_title(
         coalesce(templates ->> 'digestTitle', definition #>> '{digest,title}'), context), '');
     body CONSTANT text := render_template(
@@ -83,7 +83,8 @@ BEGIN
                (SELECT c.data FROM shared_content c WHERE c.id = newest.content_id) AS shared_data,
                (SELECT u.profile FROM user_profile u WHERE u.user_id = newest.user_id) AS profile
         FROM unnest(parts) p, LATERAL (
-            SELECT n AS notification, n.user_id, n.content_id FROM bp_notification n WHERE n.id = p.event_ids[1] OFFSET 0
+            SELECT n AS notification, n.user_id, n.content_id
+            FROM bp_notification n WHERE n.id = p.event_ids[1] OFFSET 0
         ) newest
     LOOP
         outgoing := closing.notification;

@@ -110,7 +110,8 @@ DECLARE
     message bp_notification;
     has_title boolean;
 BEGIN
-    -- Postgres prepares each expression anew in each transaction, so those for arguments that were not given are skipped.
+    -- Postgres prepares each expression anew in each transaction, so those for arguments that were not given are
+    -- skipped.
     message.kind := 'message';
     message.options := CASE WHEN options <> '{}' THEN checked_message_options(options) ELSE '{}' END;
     IF definition ? 'providers' THEN

@@ -85,7 +85,8 @@ SELECT r.id, r.event_ids, n.notification, unfinished.step_rows[1] AS step_row,
        cardinality(unfinished.step_rows) > 1 AS has_later_step,
        flow.steps -> ((unfinished.step_rows[1]).position - 1) AS step,
        previous.last_settled_at,
-       -- Each of those must be settled, have had an attempt, or have been held. With "await": "final", each must be settled.
+       -- Each of those must be settled, have had an attempt, or have been held. With "await": "final", each must be
+       -- settled.
        previous.has_untried
            OR previous.has_unsettled AND flow.steps -> ((unfinished.step_rows[1]).position - 2) @> '{"await": "final"}'
            AS must_wait,

@@ -64,7 +64,8 @@ pub fn beside_the_peer(rig: &Rig, report: &mut Report) {
     }
 }
 
-/// Returns the seconds until a broadcast's last push is recorded, and the milliseconds that each high push took meanwhile.
+/// Returns the seconds until a broadcast's last push is recorded, and the milliseconds that each high push took
+/// meanwhile.
 fn broadcast(rig: &Rig, contender: Contender, template: &Store, audience: usize) -> (f64, Vec<f64>) {
     let store = template.copy();
     rig.sink.reset();

@@ -1,4 +1,5 @@
-//! How many requests a real sender has in flight. The stand-in holds its answers back, and the test lets them go in rounds.
+//! How many requests a real sender has in flight. The stand-in holds its answers back, and the test lets them go in
+//! rounds.
 
 use crate::prelude::*;
 

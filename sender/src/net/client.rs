@@ -51,7 +51,8 @@ pub struct Client {
 #[derive(Default)]
 struct Origin {
     connections: Vec<Arc<Connection>>,
-    /// Whether the last open connection that was looked at was HTTP/1.1, as one that is still opening is then likely to be.
+    /// Whether the last open connection that was looked at was HTTP/1.1, as one that is still opening is then likely to
+    /// be.
     speaks_http1: bool,
 }
 

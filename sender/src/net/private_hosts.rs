@@ -52,8 +52,8 @@ impl PrivateHosts {
     }
 }
 
-/// Resolves a name, and refuses private addresses if it is `guarded_host`. Those checked are the very ones that are then
-/// connected to, so the name cannot change in between. Any other name is a proxy's, and passes.
+/// Resolves a name, and refuses private addresses if it is `guarded_host`. Those checked are the very ones that are
+/// then connected to, so the name cannot change in between. Any other name is a proxy's, and passes.
 pub async fn resolve(name: Name, guarded_host: Option<String>) -> Result<vec::IntoIter<SocketAddr>, BoxError> {
     let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
     if guarded_host.as_deref() == Some(name.as_str()) && !found.iter().all(|address| is_public(address.ip())) {

@@ -1,7 +1,7 @@
 //! Decides how many requests may be in flight to one host.
 //!
-//! To keep up a rate, that must be the rate times the service's delay. So the limit follows the product of the two, with
-//! some to spare, which lets the rate rise until something else holds it back. Refusals and failures halve it.
+//! To keep up a rate, that must be the rate times the service's delay. So the limit follows the product of the two,
+//! with some to spare, which lets the rate rise until something else holds it back. Refusals and failures halve it.
 
 use std::time::Duration;
 
@@ -19,14 +19,16 @@ const LEAST_FRACTION: usize = 8;
 /// For this long after it was halved, the limit grows by at most one part in `CAUTIOUS_STEP` a round.
 const CAUTIOUS_FOR: Duration = Duration::from_secs(60);
 const CAUTIOUS_STEP: usize = 16;
-/// After this long with nothing to send, what was learned of the service is too old to justify more than the usual limit.
+/// After this long with nothing to send, what was learned of the service is too old to justify more than the usual
+/// limit.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
 pub struct AdaptiveLimit {
     bounds: Concurrency,
     limit: usize,
-    /// The service's own delay. Requests that wait behind each other, here or there, take longer than that, and must not
-    /// raise the limit. So it is measured afresh only while the limit is no more than usual, and above that only falls.
+    /// The service's own delay. Requests that wait behind each other, here or there, take longer than that, and must
+    /// not raise the limit. So it is measured afresh only while the limit is no more than usual, and above that only
+    /// falls.
     delay: Duration,
     round: Round,
     halved_at: Option<Instant>,
@@ -131,8 +133,9 @@ mod tests {
             Self { limit: AdaptiveLimit::new(bounds, Instant::now()), now: Instant::now() }
         }
 
-        /// Sends as many as the limit, so many times, to a service that takes `delay` and answers at most `most_a_second`.
-        /// `answer` is given a request's number among those in flight. Returns the limit after each time.
+        /// Sends as many as the limit, so many times, to a service that takes `delay` and answers at most
+        /// `most_a_second`. `answer` is given a request's number among those in flight. Returns the limit after each
+        /// time.
         fn run(
             &mut self,
             times: usize,
