@@ -28,7 +28,9 @@ BEGIN
         SELECT given.*, CASE
             WHEN (octet_length(given.id) BETWEEN 1 AND 18 AND ltrim(given.id, '0123456789') = '') IS NOT TRUE
                 THEN 'deliveryId must be the id of a delivery'
+            -- That a message was sent is true whatever the claim, and to refuse it would have it sent again.
             WHEN jsonb_typeof(given.claim) IS DISTINCT FROM 'string'
+                 OR given.outcome <> 'sent' AND NOT is_uuid(given.claim #>> '{}')
                 THEN 'claim must be the claim that bp_claim returned'
             WHEN (given.outcome IN ('sent', 'retry', 'rejected', 'dead_token', 'suspect_token', 'ambiguous',
                                     'credential_fault', 'not_tried')) IS NOT TRUE
@@ -45,7 +47,6 @@ BEGIN
     )
     SELECT record_results(
                array_agg(c.id::bigint),
-               -- A claim that is no uuid is like any other that does not have the lease.
                array_agg(CASE WHEN is_uuid(c.claim #>> '{}') THEN (c.claim #>> '{}')::uuid END),
                array_agg(coalesce(left(c.credential, 255), '')), array_agg(c.outcome), array_agg(c.error),
                array_agg(c.response), array_agg(c.message_id),

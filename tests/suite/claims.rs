@@ -245,3 +245,15 @@ fn a_dry_run_knows_a_uuid_in_either_case() {
     let claim = db.json(&format!("SELECT bp_claim('custom', options => {})", lit(json!({ "onlyUsers": [user] }))));
     assert_eq!((claim["jobs"].as_array().unwrap().len(), &claim["skipped"]), (1, &json!(0)));
 }
+
+#[test]
+fn a_mangled_claim_is_invalid_unless_it_reports_a_send() {
+    let db = queue_with(1, 2);
+    notify_times(&db, "1", 1);
+    let mut mangled = results(&claim(&db), &[json!("sent"), json!("rejected")]);
+    mangled.iter_mut().for_each(|result| result["claim"] = json!("undefined"));
+
+    let invalid = json!([{ "index": 1, "error": "claim must be the claim that bp_claim returned" }]);
+    assert_eq!(report(&db, &mangled)["invalid"], invalid);
+    assert_eq!(db.run(PUSHES), "sent|\nqueued|");
+}

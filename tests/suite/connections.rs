@@ -1,6 +1,7 @@
 //! TLS and HTTP/2 towards the services, and connections to Postgres under the database's own settings.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use bellpush_tests::sandbox::Request;
 use bellpush_tests::web::JWT_SECRET;
@@ -37,6 +38,65 @@ fn a_low_stream_limit_is_obeyed_and_a_refused_stream_is_sent_again_at_once() {
     notify_times(&world.db, "1", 100);
     world.drain();
     assert_eq!(world.db.run(FIRST_TRY), "sent|1|100");
+}
+
+#[test]
+fn a_request_that_waits_for_a_stream_does_not_time_out_with_the_one_that_has_it() {
+    let world = World::default();
+    world.set("providers.apns.timeout", "3s");
+    world.sandbox.apns.limit_streams(1);
+    let phone = world.register(1, world.sandbox.apns.iphone());
+    phone.script([Reply::new(200, ""), Reply::Stall]);
+    notify_times(&world.db, "1", 20);
+
+    world.drain();
+
+    assert_eq!(world.db.run(&format!("{FIRST_TRY} ORDER BY 1")), "queued|1|1\nsent|1|19");
+    assert_eq!(phone.requests().len(), 20);
+}
+
+#[test]
+fn requests_that_waited_for_a_connections_first_answer_still_keep_to_the_rate_limit() {
+    let world = World::default();
+    world.set("providers.apns.rate_limit", 20);
+    let phone = world.register(1, world.sandbox.apns.iphone());
+    phone.script([Reply::Stall]);
+    let _sender = world.sender();
+
+    notify_times(&world.db, "1", 16);
+    world.db.until("SELECT count(*) > 10 FROM bp_job WHERE claimed_at IS NOT NULL", "t");
+    phone.wait_for(1, Fate::Stalled);
+    let (released_at, earlier) = (Instant::now(), phone.requests().len());
+    world.sandbox.apns.recover();
+
+    world.db.until(PUSH_COUNTS, "sent|16");
+    // A bound from below only, and with room for what was on its way: a slow machine cannot fail it.
+    let took = phone.requests()[15].at.saturating_duration_since(released_at);
+    assert!(took >= Duration::from_millis(50) * 13_u32.saturating_sub(earlier as u32), "{took:?} after {earlier}");
+}
+
+#[test]
+fn an_http1_connection_is_not_used_again_once_its_server_may_be_about_to_close_it() {
+    let world = World::default();
+    world.sandbox.web_push.speak_only_http1();
+    let (browser, _sender) = (world.register(1, world.sandbox.web_push.browser()), world.sender());
+    notify_times(&world.db, "1", 1);
+    world.db.until(PUSH_COUNTS, "sent|1");
+
+    world.db.run("SELECT bp_notify(1, 'Later', send_at => now() + '1.2 s')");
+
+    world.db.until(PUSH_COUNTS, "sent|2");
+    assert_eq!(distinct(&browser.requests(), |request| request.connection), 2);
+}
+
+#[test]
+fn an_acceptance_with_large_headers_is_still_one() {
+    let world = World::default();
+    let reply = Reply::new(200, "").header("set-cookie", "a".repeat(20_000));
+    world.register(1, world.sandbox.apns.iphone()).script([reply]);
+    notify_times(&world.db, "1", 1);
+    world.drain();
+    assert_eq!(world.db.run(FIRST_TRY), "sent|1|1");
 }
 
 #[test]

@@ -67,3 +67,12 @@ fn a_plain_http_call_is_forwarded_by_the_proxy() {
     proxy.wait_for_log(&format!("POST http://{host}/hook?a=1"));
     assert_eq!(world.db.run("SELECT status FROM bp_delivery WHERE channel = 'webhook'"), "sent");
 }
+
+#[test]
+fn a_star_in_no_proxy_covers_addresses_too() {
+    let world = World::default();
+    world.register(1, world.sandbox.apns.iphone());
+    notify_times(&world.db, "1", 1);
+    Process::start(world.program(binary()).env("NO_PROXY", "*").arg("drain")).wait().success();
+    assert_eq!(world.db.run(PUSH_COUNTS), "sent|1");
+}

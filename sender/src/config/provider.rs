@@ -1,6 +1,7 @@
 //! One `[providers.KEY]` table. The keys that every provider takes are read here, and its kind reads the rest.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use toml::Table;
 
 use super::Queue;
+use crate::net::pace::Pace;
 use crate::providers::{Kind, Limits};
 
 const TOP_LEVEL_KEYS: [&str; 7] =
@@ -28,6 +30,8 @@ pub struct ProviderConfig {
     pub timeout: Duration,
     /// Requests a second.
     pub rate_limit: Option<f64>,
+    /// What keeps to that limit, for both the dispatcher and the HTTP client.
+    pub pace: Option<Arc<Pace>>,
     pub retry_policy: Option<String>,
     pub ca_file: Option<PathBuf>,
     /// The options for `bp_add_provider`. It is `None` for a built-in provider that the config has no table for.
@@ -86,6 +90,7 @@ impl ProviderConfig {
             concurrency: concurrency.map_or(defaults.concurrency, Concurrency::at_most),
             timeout: timeout.unwrap_or(defaults.timeout.min(queue.visibility_timeout / 2)),
             rate_limit,
+            pace: None,
             registration: is_in_the_file.then(
                 || json!({ "retryPolicy": retry_policy, "rank": rank, "failover": failover, "rateLimit": rate_limit }),
             ),
@@ -105,7 +110,7 @@ impl ProviderConfig {
             config.timeout,
             queue.visibility_timeout
         );
-        Ok(config)
+        Ok(Self { pace: rate_limit.map(|rate| Pace::new(rate).into()), ..config })
     }
 
     /// Whether it calls the app, and sends nothing to users.

@@ -4,8 +4,8 @@
 //! settings and each request for redirects and retries, which took two fifths of a push's time.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,20 +15,18 @@ use hyper::Response;
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::header::AUTHORIZATION;
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
-use tokio_util::sync::CancellationToken;
 use url::{Position, Url};
 
 use super::connect::{Connector, Transport, for_http1};
+use super::connections::{Connection, Origin};
+use super::pace::Pace;
 use super::private_hosts::{PrivateAddressError, PrivateHosts};
 use super::reply::{BodyStatus, Reply};
 use super::request::{HttpRequest, Request};
 use crate::config::ProviderConfig;
 use crate::model::{Outcome, Verdict, redact};
 
-/// FCM's limit, and the least that HTTP/2 recommends. A server's lower limit is obeyed too.
-const STREAMS_PER_CONNECTION: usize = 100;
 /// How long the first request on a connection may keep the others waiting.
 const FIRST_REQUEST_HEAD_START: Duration = Duration::from_secs(1);
 /// How many times a request is sent again, after it is known that the server did nothing with it.
@@ -41,31 +39,12 @@ pub const MAX_ORIGINS: usize = 1000;
 pub struct Client {
     connector: Connector,
     timeout: Duration,
+    pace: Option<Arc<Pace>>,
     max_reply_bytes: usize,
     user_agent: &'static str,
     /// Set for a client whose URLs come from the database, and so must not lead to private addresses.
     private_hosts: Option<PrivateHosts>,
     origins: Mutex<HashMap<String, Origin>>,
-}
-
-#[derive(Default)]
-struct Origin {
-    connections: Vec<Arc<Connection>>,
-    /// Whether the last open connection that was looked at was HTTP/1.1, as one that is still opening is then likely to
-    /// be.
-    speaks_http1: bool,
-}
-
-/// One connection to one origin, which is opened by the first request that needs it. Every request in flight holds one
-/// `Arc` of it, so the count of references is its load.
-#[derive(Default)]
-pub struct Connection {
-    transport: OnceCell<Transport>,
-    /// Whether its first request has started.
-    has_started: AtomicBool,
-    /// Fires when that request has been answered or has failed, which lets the others start.
-    first_answered: CancellationToken,
-    retired: AtomicBool,
 }
 
 /// Why a request got no answer.
@@ -77,25 +56,13 @@ enum Failure {
     Other(anyhow::Error),
 }
 
-impl Connection {
-    /// Gives the connection no more requests, so that it closes when those in flight are done.
-    pub fn retire(connection: &Weak<Self>) {
-        if let Some(connection) = connection.upgrade() {
-            connection.retired.store(true, Relaxed);
-        }
-    }
-
-    fn is_http1(&self) -> bool {
-        matches!(self.transport.get(), Some(Transport::Http1 { .. }))
-    }
-}
-
 impl Client {
     pub fn new(config: &ProviderConfig) -> Result<Self> {
         let extra_roots = config.ca_file.as_deref().map(read_certificates).transpose().context("ca_file")?;
         Ok(Self {
             connector: Connector::new(&extra_roots.unwrap_or_default(), config.timeout)?,
             timeout: config.timeout,
+            pace: config.pace.clone(),
             max_reply_bytes: MAX_REPLY_BYTES,
             user_agent: concat!("bellpush/", env!("CARGO_PKG_VERSION")),
             private_hosts: None,
@@ -116,9 +83,9 @@ impl Client {
         Self { private_hosts: Some(private_hosts), ..self }
     }
 
-    /// POSTs what `build` makes of the request. The timeout starts when the request does.
+    /// POSTs what `build` makes of the request. The timeout starts when the request does, after any wait for a stream.
     pub async fn post(&self, url: &Url, build: impl Fn(Request) -> Request) -> Result<Reply, Outcome> {
-        let mut resends = 0;
+        let (mut resends, mut turn) = (0, Instant::now());
         loop {
             let request = build(Request::post(url, self.user_agent)).build();
             let request =
@@ -137,6 +104,14 @@ impl Client {
                     continue;
                 }
             }
+            let _stream = connection.stream().await;
+            if connection.is_retired() && first.is_none() {
+                continue;
+            }
+            if let Some(pace) = &self.pace {
+                pace.keep_turn(turn).await;
+                turn = Instant::now();
+            }
             let deadline = Instant::now() + self.timeout;
             let answer = timeout_at(deadline, self.send(&connection, url, request)).await;
             drop(first);
@@ -154,7 +129,7 @@ impl Client {
                 Ok(Err(Failure::NotProcessed(error) | Failure::Other(error))) => failure_without_reply(&error),
                 Err(_) => timed_out(),
             };
-            connection.retired.store(true, Relaxed);
+            connection.retire();
             return Err(failure);
         }
     }
@@ -168,7 +143,7 @@ impl Client {
         // Boxed, so that each request need not have room for what only the first one does.
         let transport = connection.transport.get_or_try_init(|| Box::pin(self.connect(url))).await;
         let answer = match transport.map_err(Failure::Other)? {
-            Transport::Http2(sender) => sender.clone().try_send_request(request).await,
+            Transport::Http2 { sender, .. } => sender.clone().try_send_request(request).await,
             Transport::Http1 { sender, proxy } => {
                 let mut sender = sender.try_lock().map_err(|_| Failure::InUse)?;
                 // If it has closed, the next line says so.
@@ -229,27 +204,6 @@ impl Client {
     }
 }
 
-impl Origin {
-    fn connection_with_room(&mut self) -> Arc<Connection> {
-        self.connections.retain(|connection| !connection.retired.load(Relaxed));
-        for connection in &self.connections {
-            let transport = connection.transport.get();
-            if transport.is_some() {
-                self.speaks_http1 = connection.is_http1();
-            }
-            if Arc::strong_count(connection) > if self.speaks_http1 { 1 } else { STREAMS_PER_CONNECTION } {
-                continue;
-            } else if !transport.is_some_and(Transport::is_closed) {
-                return connection.clone();
-            }
-            connection.retired.store(true, Relaxed);
-        }
-        let connection = Arc::<Connection>::default();
-        self.connections.push(connection.clone());
-        connection
-    }
-}
-
 /// A request was not processed if it never left us, if the server refused its stream, or if the server closed the
 /// connection in an orderly way before coming to it (RFC 9113, section 8.7).
 fn classify(mut failure: TrySendError<HttpRequest>, connection: &Connection) -> Failure {
@@ -262,7 +216,7 @@ fn classify(mut failure: TrySendError<HttpRequest>, connection: &Connection) -> 
     } else if never_left
         || from_server.is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR))
     {
-        connection.retired.store(true, Relaxed);
+        connection.retire();
         Failure::NotProcessed(error)
     } else {
         Failure::Other(error)

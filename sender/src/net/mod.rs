@@ -3,9 +3,11 @@
 pub mod allowed_hosts;
 pub mod client;
 mod connect;
+mod connections;
 pub mod encrypt;
 pub mod jwt;
 pub mod keys;
+pub mod pace;
 pub mod private_hosts;
 pub mod reply;
 pub mod request;

@@ -7,7 +7,7 @@ use bellpush_postgres::json;
 use hyper::header::HeaderMap;
 use serde_json::Value;
 
-use super::client::Connection;
+use super::connections::Connection;
 use crate::model::{Outcome, ServiceHealth, Verdict};
 
 /// Google's advice for a 429 that does not say how long to wait.
@@ -41,7 +41,9 @@ impl Reply {
 
     /// Makes later requests use another connection than this reply came on.
     pub fn retire_connection(&self) {
-        Connection::retire(&self.connection);
+        if let Some(connection) = self.connection.upgrade() {
+            connection.retire();
+        }
     }
 
     pub fn sent(&self, message_id: Option<&str>) -> Outcome {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use serde_json::Value;
-use tokio::sync::{Mutex, MutexGuard, Notify};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::sync::{MutexGuard, Notify};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::hosts::{Capacity, Host, Hosts};
@@ -19,12 +19,11 @@ use super::slots::{HostLimiter, Slot};
 use crate::config::{Config, ProviderConfig};
 use crate::db::UnreadableDelivery;
 use crate::model::{Delivery, Outcome, Priority, Report, Verdict};
+use crate::net::pace::Pace;
 use crate::providers::{self, Provider};
 
 /// Capacity also changes with no event to announce it: a breaker's wait ends, or a host has been full for too long.
 const RECHECK_CAPACITY_EVERY: Duration = Duration::from_millis(50);
-/// Timers fire late. The rate limit makes up this much lost time, or it could not exceed 1,000 a second.
-const TIMER_SLACK: Duration = Duration::from_millis(20);
 
 /// The two stages of stopping.
 pub struct Shutdown {
@@ -44,9 +43,7 @@ pub struct Dispatcher {
     metrics: ProviderMetrics,
     hosts: std::sync::Mutex<Hosts>,
     capacity_changed: Notify,
-    /// Under a rate limit, spaces out the sends of a claim. It holds the gap between two starts, and the earliest time
-    /// for the next.
-    pace: Option<(Duration, Mutex<Instant>)>,
+    pace: Option<Arc<Pace>>,
     /// How long after its claim a send may still start.
     start_within: Duration,
     /// How long after its claim a send must be over. This leaves time to report it before the lease ends.
@@ -76,7 +73,7 @@ impl Dispatcher {
             metrics: metrics.for_provider(&config.key),
             hosts: Hosts::new(config.concurrency, config.rate_limit).into(),
             capacity_changed: Notify::new(),
-            pace: config.rate_limit.map(|rate| (Duration::from_secs_f64(1.0 / rate), Mutex::new(Instant::now()))),
+            pace: config.pace.clone(),
             start_within: slack / 2,
             finish_within: visibility_timeout - slack / 4,
         })
@@ -157,14 +154,8 @@ impl Dispatcher {
                 self.update(delivery, |host| host.breaker.time_until_probe().map_or(Ok(host.breaker.is_open()), Err))?;
             probe = is_open.then_some(guard);
         }
-        if let Some((gap, next)) = &self.pace {
-            // The next start is booked only after the wait, so a send that gives up meanwhile uses none of the rate
-            // limit.
-            let mut next = next.lock().await;
-            if *next > Instant::now() {
-                sleep_until(*next).await;
-            }
-            *next = (*next).max(Instant::now() - TIMER_SLACK) + *gap;
+        if let Some(pace) = &self.pace {
+            pace.wait_for_turn().await;
         }
         Ok(SendPermit { _slot: slot, probe })
     }
