@@ -3,6 +3,8 @@
 -- Postgres would parse this anew for each statement that writes a job.
 ALTER TABLE bp_job DROP CONSTRAINT pending_or_dead;
 
+ALTER TABLE digest_event SET (fillfactor = 47);
+
 DROP INDEX device_by_user;
 CREATE INDEX device_by_user ON bp_device (user_id, (id + 0));
 

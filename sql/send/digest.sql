@@ -72,11 +72,15 @@ $$;
 CREATE OR REPLACE FUNCTION postpone_paused_events(event_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    paused_ids bigint[];
+BEGIN
+    IF NOT EXISTS (SELECT FROM broadcast b WHERE b.state = 'paused') THEN
+        RETURN event_ids;
+    END IF;
     -- FOR SHARE makes a resume wait for this transaction, so that it sees the jobs that are queued below.
-    paused_ids CONSTANT bigint[] := ARRAY(
+    paused_ids := ARRAY(
         SELECT n.id FROM bp_notification n JOIN broadcast b ON b.id = ANY (ARRAY[n.broadcast_id])
         WHERE n.id = ANY (event_ids) AND n.canceled_at IS NULL AND b.state = 'paused' FOR SHARE OF b);
-BEGIN
     IF paused_ids = '{}' THEN
         RETURN event_ids;
     END IF;

@@ -12,29 +12,26 @@ $$;
 
 -- Returns the body for a digest that has no text of its own: a line for each event, in the order given. Long
 -- lines are cut so that together they fit a body's limit of 256 KiB. After 1,000 events, a last line such as
--- "+3" counts the rest.
-CREATE OR REPLACE FUNCTION default_digest_body(event_ids bigint[]) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    line_count CONSTANT integer := least(cardinality(event_ids), 1000);
-    line_bytes CONSTANT integer := 262000 / line_count - 4;
-BEGIN
-    RETURN (
-        SELECT string_agg(CASE WHEN octet_length(e.line) > line_bytes
-                               THEN clip_text(e.line, line_bytes) || '...' ELSE e.line END,
-                          E'\n' ORDER BY wanted.position)
-        FROM unnest(event_ids[:line_count]) WITH ORDINALITY wanted (id, position) CROSS JOIN LATERAL (
-            SELECT nullif(concat_ws(': ', n.title, left(n.body, line_bytes + 1)), '') AS line
-            FROM whole_notification n WHERE n.id = wanted.id OFFSET 0
-        ) e
-    ) || coalesce(E'\n+' || nullif(cardinality(event_ids) - line_count, 0)::text, '');
-END
-$$;
+-- "+3" counts the rest. Like user_wants, it returns a table of one row so that Postgres can inline it.
+CREATE OR REPLACE FUNCTION default_digest_body(event_ids bigint[]) RETURNS TABLE (body text)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT nullif(array_to_string(ARRAY(
+               SELECT CASE WHEN octet_length(e.line) > wanted.line_bytes
+                           THEN clip_text(e.line, wanted.line_bytes) || '...' ELSE e.line END
+               FROM (
+                   SELECT unnest(event_ids[:1000]) AS id, 262000 / least(cardinality(event_ids), 1000) - 4 AS line_bytes
+               ) wanted CROSS JOIN LATERAL (
+                   SELECT nullif(concat_ws(': ', n.title, substr(n.body, 1, wanted.line_bytes + 1)), '') AS line
+                   FROM whole_notification n WHERE n.id = wanted.id OFFSET 0
+               ) e
+           ), E'\n'), '')
+           || CASE WHEN cardinality(event_ids) > 1000 THEN E'\n+' || (cardinality(event_ids) - 1000)::text ELSE '' END;
+END;
 
 -- Returns the notification that stands for several events. It starts as a copy of the newest, which is given with its
 -- whole data, and gets the digest's own text.
 CREATE OR REPLACE FUNCTION digest_notification(
-    digest bp_notification, part closing_digest, definition jsonb, profile jsonb
+    digest bp_notification, part closing_digest, definition jsonb, profile jsonb, default_body text
 ) RETURNS bp_notification
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -55,7 +52,7 @@ BEGIN
     digest.ttl := part.longest_ttl;
     digest.priority := priority_name(part.highest_priority);
     digest.title := coalesce(title, digest.title);
-    digest.body := coalesce(nullif(body, ''), CASE WHEN title IS NULL THEN default_digest_body(part.event_ids) END);
+    digest.body := coalesce(nullif(body, ''), CASE WHEN title IS NULL THEN default_body END);
     -- A mail client would show the newest event's HTML instead of the digest's text.
     digest.options := digest.options #- '{email,html}';
     digest.bytes := octet_length(concat(digest.title, digest.body, digest.url, digest.data, digest.options));
@@ -81,7 +78,8 @@ BEGIN
     FOR closing IN
         SELECT p AS part, newest.notification,
                (SELECT c.data FROM shared_content c WHERE c.id = newest.content_id) AS shared_data,
-               (SELECT u.profile FROM user_profile u WHERE u.user_id = newest.user_id) AS profile
+               (SELECT u.profile FROM user_profile u WHERE u.user_id = newest.user_id) AS profile,
+               (SELECT b.body FROM default_digest_body(p.event_ids) b WHERE cardinality(p.event_ids) > 1) AS default_body
         FROM unnest(parts) p, LATERAL (
             SELECT n AS notification, n.user_id, n.content_id
             FROM bp_notification n WHERE n.id = p.event_ids[1] OFFSET 0
@@ -90,7 +88,7 @@ BEGIN
         outgoing := closing.notification;
         IF cardinality((closing.part).event_ids) > 1 THEN
             outgoing.data := coalesce(closing.shared_data, outgoing.data);
-            outgoing := digest_notification(outgoing, closing.part, definition, closing.profile);
+            outgoing := digest_notification(outgoing, closing.part, definition, closing.profile, closing.default_body);
             unwritten := unwritten || outgoing;
         END IF;
         summaries := summaries || summary_of(outgoing, (closing.part).due_at);

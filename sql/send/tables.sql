@@ -116,7 +116,7 @@ CREATE TABLE digest_event (
     at              timestamptz NOT NULL,
     digest_id       bigint,  -- the notification that the event went out as, which is itself if it went alone
     PRIMARY KEY (notification_id, key)
-);
+) WITH (fillfactor = 47);  -- leaves room to set digest_id in the same page, without touching an index
 CREATE INDEX digest_event_by_key ON digest_event (key, at);
 
 -- The latest window of each user and throttle key. `calls` is how many notifications count against the limit.
