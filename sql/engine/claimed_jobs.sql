@@ -91,7 +91,6 @@ BEGIN
     END LOOP;
 
     IF irregular IS NOT NULL THEN
-        irregular := ids_except(irregular, '{}'::bigint[]);
         SELECT array_agg(jobs[i]), array_agg(row_locations[i]) INTO jobs, row_locations
         FROM generate_subscripts(jobs, 1) i WHERE (jobs[i]).id NOT IN (SELECT unnest(irregular));
     END IF;

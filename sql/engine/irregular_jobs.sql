@@ -1,4 +1,4 @@
--- Irregular jobs: those that a claim has picked, but that cannot go out just as they are. bp_claim passes their
+-- Irregular jobs: those that a claim has picked, but that cannot go out just as they are. A claim passes their
 -- deliveries through these functions. Each deals with those that must not go out for one reason, and returns the rest.
 
 -- Dead-letters the jobs whose last allowed attempt was claimed and never reported. Returns the other jobs' deliveries.

@@ -29,6 +29,6 @@ CREATE TYPE claimed_job AS (
 CREATE TYPE leased_jobs AS (
     jobs         claimed_job[],
     probed       text[],  -- the held hosts for which it leased a probe
-    irregular    bigint[],  -- the jobs that cannot go out as they are, which it left unchanged
+    irregular    bigint[],  -- the jobs that cannot go out as they are, which it left unchanged; an id may repeat
     is_cut_short boolean  -- whether it left some jobs unexamined, because those before them had reached max_bytes
 );

@@ -79,7 +79,8 @@ BEGIN
         SELECT p AS part, newest.notification,
                (SELECT c.data FROM shared_content c WHERE c.id = newest.content_id) AS shared_data,
                (SELECT u.profile FROM user_profile u WHERE u.user_id = newest.user_id) AS profile,
-               (SELECT b.body FROM default_digest_body(p.event_ids) b WHERE cardinality(p.event_ids) > 1) AS default_body
+               (SELECT b.body FROM default_digest_body(p.event_ids) b
+                WHERE cardinality(p.event_ids) > 1) AS default_body
         FROM unnest(parts) p, LATERAL (
             SELECT n AS notification, n.user_id, n.content_id
             FROM bp_notification n WHERE n.id = p.event_ids[1] OFFSET 0

@@ -3,8 +3,8 @@
 -- Each checks its arguments in a block that catches errors, for "onInvalid": "skip". The block writes nothing,
 -- so it does not use up one of the transaction's subtransaction ids.
 
--- bp_notify's answer. It is written as text, which takes a quarter of the time that jsonb_build_object would. Every
--- value in it is a number, a code of ours or a provider's key, and none of those has a character to escape.
+-- bp_notify's answer. It is written as text, which is quicker than jsonb_build_object. Every value in it
+-- is a number, a code of ours or a provider's key, and none of those has a character to escape.
 CREATE OR REPLACE FUNCTION notify_answer(submitted submission) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
